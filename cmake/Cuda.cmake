@@ -18,7 +18,7 @@ std::span<const gk::cuda::Header> gk::cuda::deviceHeaders() {
 ]])
 target_sources(gk_cuda PRIVATE ${PROJECT_BINARY_DIR}/cuda_headers.cpp)
 
-# The launcher needs NVIDIA's headers and none of its libraries. A CUDA wheel of torch brings them.
+# The driver layer needs NVIDIA's headers and none of its libraries. A CUDA wheel of torch brings them.
 find_package(Python QUIET COMPONENTS Interpreter)
 set(wheels ${Python_SITEARCH}/nvidia)
 set(GK_CUDA_INCLUDE_HINTS ${wheels}/cu13/include ${wheels}/cuda_runtime/include ${wheels}/cuda_nvrtc/include
@@ -34,11 +34,10 @@ find_package(Threads REQUIRED)
 add_library(gk_cuda_headers INTERFACE)
 target_include_directories(gk_cuda_headers SYSTEM INTERFACE ${GK_CUDA_INCLUDE_DIR} ${GK_NVRTC_INCLUDE_DIR})
 
-# All of csrc/runtime/cuda but the torch_*.cpp files. Whoever links it defines runtime/cuda/host.h.
-file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/runtime/cuda/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/torch_[a-z_]*\\.cpp$")
-add_library(gk_cuda_launcher STATIC ${sources})
-target_link_libraries(gk_cuda_launcher PUBLIC gk_cuda gk_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+# Whoever links it defines driver/host.h.
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/driver/*.cpp)
+add_library(gk_driver STATIC ${sources})
+target_link_libraries(gk_driver PUBLIC gk_cuda gk_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 if(GK_BUILD_TESTS)
   # Stands in for the driver and NVRTC. Its fibers would confuse a sanitizer's view of the stack.
@@ -51,7 +50,7 @@ if(GK_BUILD_TESTS)
     PRIVATE GK_HOST_COMPILER="${CMAKE_CXX_COMPILER}" GK_EMULATOR_DIR="${PROJECT_SOURCE_DIR}/tests/emulator"
     INTERFACE GK_EMULATOR_LIBRARY="$<TARGET_FILE:gk_emulator>")
 
-  gk_test(cuda gk_cuda_launcher gk_fusion gk_emulator)
+  gk_test(cuda gk_driver gk_fusion gk_emulator)
   # The emulator compiles kernels with AddressSanitizer wherever the process has it.
   if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
     target_link_options(cuda_test PRIVATE -fsanitize=address)
@@ -60,9 +59,9 @@ if(GK_BUILD_TESTS)
   find_library(GK_NVRTC_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12
                HINTS ${GK_NVRTC_INCLUDE_DIR}/../lib ${GK_NVRTC_INCLUDE_DIR}/../lib64)
   if(GK_NVRTC_LIBRARY AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-    gk_test(nvrtc gk_cuda_launcher gk_fusion)
+    gk_test(nvrtc gk_driver gk_fusion)
     add_executable(cuda_report tests/cpp/nvrtc/report/main.cpp)
-    target_link_libraries(cuda_report PRIVATE gk_cuda_launcher gk_fusion gk_plan)
+    target_link_libraries(cuda_report PRIVATE gk_driver gk_fusion gk_plan)
     set_property(TARGET nvrtc_test cuda_report
                  APPEND PROPERTY COMPILE_DEFINITIONS GK_NVRTC_LIBRARY="${GK_NVRTC_LIBRARY}")
   endif()

@@ -1,10 +1,10 @@
-if(NOT TARGET gk_cuda_launcher)
+if(NOT TARGET gk_driver)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/runtime/cuda/torch_*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/runtime/cuda/*.cpp)
 target_sources(torch_gk PRIVATE ${sources})
-target_link_libraries(torch_gk PRIVATE gk_cuda_launcher)
+target_link_libraries(torch_gk PRIVATE gk_driver)
 set_property(SOURCE csrc/runtime/scheduler.cpp csrc/python/cuda.cpp
              APPEND PROPERTY COMPILE_DEFINITIONS GK_WITH_CUDA)
 gk_test(replay torch_gk)

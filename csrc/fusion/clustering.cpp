@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "fusion/cost.h"
-#include "loops/region.h"
+#include "loops/fragment.h"
 
 namespace gk {
 namespace {
@@ -161,9 +161,9 @@ double Clustering::estimate(const Nodes& roots) const {
   for (const Node* root : roots)
     budget += kEvaluationsPerOp * (units_[root->id].size + root->inputs.size());
   const auto nests =
-      lowerRegion({{stored.begin(), stored.end()},
-                   [&](const Node* node) { return isUnit(node) && !holds(roots, node); },
-                   budget});
+      lowerFragment({{stored.begin(), stored.end()},
+                     [&](const Node* node) { return isUnit(node) && !holds(roots, node); },
+                     budget});
   if (!nests || (!stitches_ && std::ranges::any_of(*nests, revisitsRows))) return kNever;
   return estimateTime(*nests, graph_, machineOf(roots[0]->type.device));
 }

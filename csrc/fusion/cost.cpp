@@ -21,7 +21,7 @@ constexpr double kMostColumnSums = 16384;
 int passesOver(const LoopNest& nest) {
   int passes = 1;
   for (const Instr& instr : nest.body) {
-    if (instr.perElement) passes = std::max(passes, instr.stage + 1);
+    if (instr.perElement) passes = std::max(passes, instr.depth + 1);
   }
   return passes;
 }

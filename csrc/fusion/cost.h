@@ -23,7 +23,7 @@ struct Machine {
 
 const Machine& machineOf(Device device);
 
-// Nanoseconds for one launch of nests that lowerRegion() made from `graph`, at the sizes' hints.
+// Nanoseconds for one launch of nests that lowerFragment() made from `graph`, at the sizes' hints.
 // Infinite for a nest that no schedule runs well.
 double estimateTime(const std::vector<LoopNest>& nests, const Graph& graph, const Machine& machine);
 

@@ -1,6 +1,6 @@
 #include "fusion/roots.h"
 
-#include "loops/region.h"
+#include "loops/fragment.h"
 
 namespace gk {
 namespace {

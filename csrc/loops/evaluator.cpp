@@ -56,7 +56,7 @@ ValueId Evaluator::reduce(const Node* reduction, const Placement& operand) {
 const Node* Evaluator::memoryBehind(const Node* node) const {
   if (!node->type.layout) return nullptr;
   while (node->kind() == OpKind::View) node = node->input(0);
-  return region_.isInMemory(node) ? node : nullptr;
+  return fragment_.isInMemory(node) ? node : nullptr;
 }
 
 std::optional<Placement> Evaluator::precedent(const Node* node, bool countsLoads) const {
@@ -65,7 +65,7 @@ std::optional<Placement> Evaluator::precedent(const Node* node, bool countsLoads
   if (isFree && !countsLoads) return open;
   const auto found = evaluations_.find(node);
   if (found == evaluations_.end()) {
-    return region_.isInMemory(node) ? std::optional(open) : std::nullopt;
+    return fragment_.isInMemory(node) ? std::optional(open) : std::nullopt;
   }
   Placement placement;
   for (const Coordinate& coordinate : found->second.front().point->coordinates) {
@@ -97,14 +97,14 @@ ValueId Evaluator::at(const Node* node, const Point* point) {
     const auto same = std::ranges::find(found->second, point, &Evaluation::point);
     if (same != found->second.end()) return same->value;
   }
-  if (failed() || ++spent_ > region_.budget) return fail(node);
+  if (failed() || ++spent_ > fragment_.budget) return fail(node);
   const ValueId value = compute(node, point);
   evaluations_[node].push_back({point, value});
   return value;
 }
 
 ValueId Evaluator::broadcastAt(const Node* operand, const Node* user, const Point* point) {
-  if (operand->op == Op::Constant && !region_.isInMemory(operand)) return compute(operand, point);
+  if (operand->op == Op::Constant && !fragment_.isInMemory(operand)) return compute(operand, point);
   if (operand->shape() == user->shape()) return at(operand, point);
   Point narrowed{{point->coordinates.end() - operand->rank(), point->coordinates.end()},
                  point->mask};

@@ -4,9 +4,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "loops/fragment.h"
 #include "loops/nest_builder.h"
 #include "loops/placement.h"
-#include "loops/region.h"
 
 namespace gk {
 
@@ -15,8 +15,8 @@ namespace gk {
 // or depend on data.
 class Evaluator {
  public:
-  Evaluator(const Region& region, Space& space, NestBuilder& builder)
-      : region_(region), space_(space), builder_(builder) {}
+  Evaluator(const Fragment& fragment, Space& space, NestBuilder& builder)
+      : fragment_(fragment), space_(space), builder_(builder) {}
 
   // `placement` must be settled. Any value returned after a failure is meaningless.
   ValueId evaluate(const Node* node, const Placement& placement);
@@ -78,7 +78,7 @@ class Evaluator {
   Condition isAtLeast(const Coordinate& coordinate, const Size& bound);
   ValueId both(ValueId a, ValueId b);
 
-  const Region& region_;
+  const Fragment& fragment_;
   Space& space_;
   NestBuilder& builder_;
   std::deque<Point> points_;

@@ -34,8 +34,8 @@ std::string textOf(const Instr& instr) {
 
 }  // namespace
 
-int LoopNest::lastStage() const {
-  return body.empty() ? 0 : std::ranges::max(body, {}, &Instr::stage).stage;
+int LoopNest::maxDepth() const {
+  return body.empty() ? 0 : std::ranges::max(body, {}, &Instr::depth).depth;
 }
 
 bool LoopNest::has(Kind kind) const { return std::ranges::count(body, kind, &Instr::kind) > 0; }

@@ -48,8 +48,8 @@ struct Instr {
   // Whether it runs once per element, not once per row. A Reduce's operand may be either.
   bool perElement = false;
   // How many reductions must finish one after another before it can run. A Reduce's result is one
-  // stage later than its operand; a Scan's is not.
-  int stage = 0;
+  // deeper than its operand; a Scan's is not.
+  int depth = 0;
 };
 
 struct LoopNest {
@@ -57,8 +57,8 @@ struct LoopNest {
   std::vector<Instr> body;
   SymbolicGeometry geometry;
 
-  // The highest stage; 0 without reductions.
-  int lastStage() const;
+  // The greatest depth; 0 without reductions.
+  int maxDepth() const;
   bool has(Instr::Kind kind) const;
 };
 

@@ -4,7 +4,7 @@
 #include <cctype>
 #include <map>
 
-#include "loops/region.h"
+#include "loops/fragment.h"
 #include "support/error.h"
 
 namespace gk {
@@ -58,7 +58,7 @@ Kernel lower(const Graph& body, const std::vector<int>& nestOfOutput) {
     groups[nestOfOutput[i]].push_back(body.outputs[i]);
   for (auto& [group, results] : groups) {
     std::ranges::sort(results, {}, &Node::id);
-    auto nests = lowerRegion({results, [](const Node* node) { return node->op == Op::Input; }});
+    auto nests = lowerFragment({results, [](const Node* node) { return node->op == Op::Input; }});
     if (!nests) throw Unsupported("the results of ", kernel.name, " do not fit one loop nest");
     std::ranges::move(*nests, std::back_inserter(kernel.nests));
   }

@@ -35,12 +35,12 @@ Instr NestBuilder::scheduled(Instr instr) const {
   for (const ValueId operand : instr.operands) {
     if (operand == kNoValue) continue;
     instr.perElement = instr.perElement || values_[operand].perElement;
-    instr.stage = std::max(instr.stage, values_[operand].stage);
+    instr.depth = std::max(instr.depth, values_[operand].depth);
   }
   if (instr.kind == Kind::Scan) instr.perElement = true;
   if (instr.kind == Kind::Reduce) {
     instr.perElement = false;
-    ++instr.stage;
+    ++instr.depth;
   }
   return instr;
 }

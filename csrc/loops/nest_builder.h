@@ -8,7 +8,7 @@
 
 namespace gk {
 
-// Appends instructions to a loop nest. Equal ones are shared, and each learns its stage and whether
+// Appends instructions to a loop nest. Equal ones are shared, and each learns its depth and whether
 // it runs per element.
 class NestBuilder {
  public:

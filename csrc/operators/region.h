@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "operators/interpreter.h"
-#include "passes/options.h"
+#include "options/options.h"
 
 namespace gk {
 

@@ -8,7 +8,7 @@
 #include <map>
 
 #include "operators/gradients.h"
-#include "passes/flags.h"
+#include "options/flags.h"
 #include "support/text.h"
 
 namespace gk {

@@ -2,7 +2,7 @@
 
 #include "operators/interpreter.h"
 #include "operators/signature.h"
-#include "passes/options.h"
+#include "options/options.h"
 
 namespace gk {
 

@@ -4,8 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "options/nearest.h"
 #include "passes/expand/table.h"
-#include "passes/nearest.h"
 
 namespace gk {
 namespace {

@@ -22,16 +22,16 @@ std::filesystem::path claimDumpFolder() {
   }
 }
 
-// `sweep` returns the last pass to change the graph, and so does this.
-Change repeat(Sweeps sweeps, const std::function<Change()>& sweep) {
-  Change last = sweep();
-  if (sweeps == Sweeps::One || !last) return last;
-  for (int done = 1; done < kMaxSweeps; ++done) {
-    const Change change = sweep();
+// `round` returns the last pass to change the graph, and so does this.
+Change repeat(Rounds rounds, const std::function<Change()>& round) {
+  Change last = round();
+  if (rounds == Rounds::One || !last) return last;
+  for (int done = 1; done < kMaxRounds; ++done) {
+    const Change change = round();
     if (!change) return last;
     last = change;
   }
-  throw InternalError("pass ", *last, " still reports changes after ", kMaxSweeps, " sweeps");
+  throw InternalError("pass ", *last, " still reports changes after ", kMaxRounds, " rounds");
 }
 
 }  // namespace
@@ -48,7 +48,7 @@ void Dump::write(const std::string& name, const Graph& graph) {
 }
 
 Change PassManager::run(Graph& graph, const Options& options, Dump& dump) const {
-  return repeat(sweeps, [&] {
+  return repeat(rounds, [&] {
     Change last;
     for (const Pass& pass : passes) {
       if (!isPassEnabled(options, stage, pass.name, pass.enabled) || !pass.run(graph)) continue;
@@ -64,21 +64,21 @@ Change PassManager::run(Graph& graph, const Options& options, Dump& dump) const 
   });
 }
 
-GraphOptimizer::GraphOptimizer(Options options, Sweeps sweeps)
-    : options_(std::move(options)), sweeps_(sweeps), dump_(options_.dumpAsText) {}
+GraphOptimizer::GraphOptimizer(Options options, Rounds rounds)
+    : options_(std::move(options)), rounds_(rounds), dump_(options_.dumpAsText) {}
 
 bool GraphOptimizer::run(Graph& graph) {
   dump_.write("input", graph);
-  // A lone stage decides for itself how often to sweep.
-  const Sweeps sweeps = managers_.size() == 1 ? Sweeps::One : sweeps_;
-  const auto sweep = [&] {
+  // A lone stage decides for itself how often to run.
+  const Rounds rounds = managers_.size() == 1 ? Rounds::One : rounds_;
+  const auto round = [&] {
     Change last;
     for (const PassManager& manager : managers_) {
       if (const Change change = manager.run(graph, options_, dump_)) last = change;
     }
     return last;
   };
-  return repeat(sweeps, sweep).has_value();
+  return repeat(rounds, round).has_value();
 }
 
 }  // namespace gk

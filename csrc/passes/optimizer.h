@@ -8,10 +8,10 @@
 
 namespace gk {
 
-enum class Sweeps : uint8_t { One, UntilStable };
+enum class Rounds : uint8_t { One, UntilStable };
 
-// A fixed-point loop that still reports changes after this many sweeps throws InternalError.
-inline constexpr int kMaxSweeps = 16;
+// A fixed-point loop that still reports changes after this many rounds throws InternalError.
+inline constexpr int kMaxRounds = 16;
 
 // The numbered text files of one compilation, in a folder of their own under graph_kernel_dump/.
 class Dump {
@@ -36,13 +36,13 @@ struct PassManager {
 
   std::string stage;
   std::vector<Pass> passes;
-  Sweeps sweeps = Sweeps::One;
+  Rounds rounds = Rounds::One;
 };
 
 // Runs stages in order.
 class GraphOptimizer {
  public:
-  explicit GraphOptimizer(Options options, Sweeps sweeps = Sweeps::One);
+  explicit GraphOptimizer(Options options, Rounds rounds = Rounds::One);
 
   void add(PassManager manager) { managers_.push_back(std::move(manager)); }
   // Returns whether the graph changed.
@@ -52,7 +52,7 @@ class GraphOptimizer {
 
  private:
   Options options_;
-  Sweeps sweeps_;
+  Rounds rounds_;
   Dump dump_;
   std::vector<PassManager> managers_;
 };

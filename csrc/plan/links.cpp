@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "plan/stages.h"
+#include "plan/building.h"
 #include "support/error.h"
 
 namespace gk {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "passes/options.h"
-#include "plan/stages.h"
+#include "options/options.h"
+#include "plan/building.h"
 
 namespace gk {
 namespace {

@@ -4,8 +4,9 @@
 
 #include "ir/text.h"
 #include "loops/lower.h"
-#include "passes/options.h"
-#include "plan/stages.h"
+#include "options/options.h"
+#include "passes/op_names.h"
+#include "plan/building.h"
 #include "support/error.h"
 
 namespace gk {

@@ -2,7 +2,7 @@
 #include <map>
 #include <unordered_set>
 
-#include "plan/stages.h"
+#include "plan/building.h"
 #include "support/error.h"
 
 namespace gk {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ir/text.h"
-#include "plan/stages.h"
+#include "plan/building.h"
 #include "support/text.h"
 
 namespace gk {

@@ -2,8 +2,8 @@
 
 #include <pybind11/stl.h>
 
-#include "runtime/cuda/background.h"
-#include "runtime/cuda/devices.h"
+#include "driver/background.h"
+#include "driver/devices.h"
 
 namespace py = pybind11;
 

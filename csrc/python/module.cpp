@@ -2,8 +2,9 @@
 #include <pybind11/stl.h>
 
 #include "codegen/cpu/target.h"
+#include "options/flags.h"
 #include "passes/expand/expand.h"
-#include "passes/flags.h"
+#include "passes/op_names.h"
 #include "python/bridge.h"
 #include "python/cuda.h"
 #include "python/operators.h"
@@ -18,7 +19,7 @@ using Flags = std::vector<std::pair<std::string, std::string>>;
 Options optionsFrom(const std::string& text, const Flags& overrides) {
   std::vector<Flag> flags = splitFlags(text);
   for (const auto& [key, value] : overrides) flags.push_back({key, value});
-  return parseOptions(flags);
+  return parseOptions(flags, resolveOpName);
 }
 
 void bindOptions(py::module_& module) {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ir/graph.h"
-#include "passes/options.h"
+#include "options/options.h"
 
 namespace gk {
 

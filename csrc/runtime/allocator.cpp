@@ -6,15 +6,15 @@
 #include <atomic>
 #include <utility>
 
-#include "plan/block_pool.h"
+#include "runtime/block_pool.h"
 
 namespace gk {
 namespace {
 
 // Below this, malloc reuses memory by itself.
 constexpr size_t kSmallestPooled = size_t{32} << 10;
-constexpr size_t kRegionBytes = size_t{256} << 20;
-constexpr size_t kIdleLimit = 4 * kRegionBytes;
+constexpr size_t kArenaBytes = size_t{256} << 20;
+constexpr size_t kIdleLimit = 4 * kArenaBytes;
 
 thread_local bool isPooling = false;
 std::atomic<int> leases = 0;
@@ -50,7 +50,7 @@ class PoolingAllocator final : public c10::Allocator {
     default_copy_data(to, from, bytes);
   }
 
-  BlockPool pool{kRegionBytes};
+  BlockPool pool{kArenaBytes};
 
  private:
   static void release(void* block) {

@@ -1,5 +1,5 @@
 #include "codegen/cpu/kernel.h"
-#include "runtime/device_kernel.h"
+#include "codegen/device_kernel.h"
 #include "runtime/torch_threads.h"
 
 namespace gk {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "options/options.h"
 #include "passes/library/freezing.h"
-#include "passes/options.h"
 #include "runtime/program.h"
 
 namespace gk {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "driver/devices.h"
 #include "plan/describe.h"
-#include "runtime/cuda/devices.h"
 #include "support/error.h"
 
 namespace gk {

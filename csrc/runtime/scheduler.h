@@ -2,11 +2,11 @@
 
 #include <deque>
 
+#include "codegen/device_kernel.h"
 #include "plan/description.h"
 #include "plan/plan.h"
-#include "runtime/device_kernel.h"
-#include "runtime/lru_cache.h"
 #include "runtime/replay.h"
+#include "support/lru_cache.h"
 
 namespace gk {
 

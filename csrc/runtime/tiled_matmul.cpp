@@ -10,8 +10,8 @@
 #include <bit>
 
 #include "codegen/cpu/host.h"
-#include "runtime/lru_cache.h"
 #include "runtime/torch_threads.h"
+#include "support/lru_cache.h"
 
 namespace gk {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/options.h"
+#include "options/options.h"
 
 namespace torch::jit {
 struct Graph;

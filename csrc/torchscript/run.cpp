@@ -6,7 +6,8 @@
 #include <unordered_map>
 
 #include "operators/registry.h"
-#include "passes/flags.h"
+#include "options/flags.h"
+#include "passes/op_names.h"
 #include "support/error.h"
 
 namespace gk::jit {
@@ -65,7 +66,7 @@ class RegionCache {
 Options environmentOptions() {
   const char* flags = std::getenv("TORCH_GK_FLAGS");
   try {
-    return parseOptions(splitFlags(flags ? flags : ""));
+    return parseOptions(splitFlags(flags ? flags : ""), resolveOpName);
   } catch (const BadInput& error) {
     C10_THROW_ERROR(ValueError, str("TORCH_GK_FLAGS: ", error.what()));
   }

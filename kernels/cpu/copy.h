@@ -5,7 +5,7 @@
 #include "kernels/cpu/routines.h"
 #include "kernels/cpu/scalar.h"
 
-// Strided and transposing copies, which stage operands that a vector cannot reach directly.
+// Strided and transposing copies, for operands that a vector cannot reach directly.
 namespace gk::cpu {
 namespace {
 
@@ -72,10 +72,10 @@ inline void transpose(const Strided& to, const Strided& from, int64_t rows, int6
   }
 }
 
-// With a step known here, the compiler turns the loop into vector shuffles.
-template <typename T, int Step>
+// With a stride known here, the compiler turns the loop into vector shuffles.
+template <typename T, int Stride>
 inline void pick(T* __restrict to, const T* __restrict from, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) to[i] = from[i * Step];
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i * Stride];
 }
 
 template <typename T>

@@ -26,25 +26,25 @@ class Binder {
         geometry_(nest.schedule.geometry),
         strides_(geometry_.rank()) {}
 
-  // Staged tiles go from `stagingStart` on. Steps run one at a time, so they all start there.
-  BoundStep bind(const Step& step, const Loop& loop, int64_t stagingStart) {
-    BoundStep bound{.step = &step, .loop = &loop, .plane = planeOf(step.over)};
-    bound.stagedPitch = roundUp(schedule_.tile[bound.plane.columnAxis], kRowAlignment);
-    bound.streams.reserve(step.streams.size());
-    bound.moves.reserve(step.streams.size() * nest_.moving.size());
-    int64_t stagedAt = stagingStart;
-    for (const Stream& stream : step.streams) {
+  // Dense tiles go from `denseStart` on. Sweeps run one at a time, so they all start there.
+  BoundSweep bind(const Sweep& sweep, const Loop& loop, int64_t denseStart) {
+    BoundSweep bound{.sweep = &sweep, .loop = &loop, .plane = planeOf(sweep.over)};
+    bound.densePitch = roundUp(schedule_.tile[bound.plane.columnAxis], kRowAlignment);
+    bound.streams.reserve(sweep.streams.size());
+    bound.moves.reserve(sweep.streams.size() * nest_.moving.size());
+    int64_t denseAt = denseStart;
+    for (const Stream& stream : sweep.streams) {
       int64_t offset = locate(stream, bound.plane);
       offset += lookaheadOf(stream, bound.plane);
       bound.streams.push_back({stream, offset, strides_[bound.plane.rowAxis],
-                               strides_[bound.plane.columnAxis], stagedAt});
+                               strides_[bound.plane.columnAxis], denseAt});
       BoundStream& added = bound.streams.back();
       // A transposed operand's next tile is fetched the way that it lies in memory.
       if (stream.lookahead == Stream::Lookahead::NextTile && added.rowStep == stream.width)
         std::swap(added.rowStep, added.columnStep);
-      if (stream.staging != Stream::Staging::None)
-        stagedAt += roundUp(schedule_.tile[bound.plane.rowAxis] * bound.stagedPitch * stream.width,
-                            kCacheLine);
+      if (stream.transfer != Stream::Transfer::None)
+        denseAt += roundUp(schedule_.tile[bound.plane.rowAxis] * bound.densePitch * stream.width,
+                           kCacheLine);
       // Scratch holds the current block only.
       const bool followsBlocks = stream.place == Place::Buffer || stream.place == Place::Index;
       for (const auto& [axis, tiles] : nest_.moving) {
@@ -53,18 +53,18 @@ class Binder {
                                   : 0);
       }
     }
-    nest_.scratch.bytes = std::max(nest_.scratch.bytes, stagedAt);
+    nest_.scratch.bytes = std::max(nest_.scratch.bytes, denseAt);
     for (const Accumulator& accumulator :
-         step.over == Step::Over::Sums ? nest_.code->steps.sums : step.accumulators) {
+         sweep.over == Sweep::Over::Sums ? nest_.code->sweeps.sums : sweep.accumulators) {
       bound.merges.push_back(mergeOf(accumulator, *nest_.routines));
     }
     return bound;
   }
 
  private:
-  Plane planeOf(Step::Over over) const {
-    if (over == Step::Over::Elements) return schedule_.elementPlane;
-    return over == Step::Over::Rows ? schedule_.keptPlane() : schedule_.reducedPlane();
+  Plane planeOf(Sweep::Over over) const {
+    if (over == Sweep::Over::Elements) return schedule_.elementPlane;
+    return over == Sweep::Over::Rows ? schedule_.keptPlane() : schedule_.reducedPlane();
   }
 
   // Sets strides_ and returns the offset.
@@ -86,7 +86,7 @@ class Binder {
         rowStride = stream.width;
         return stream.slot * nest_.rowPitch;
       case Place::Kept:
-        if (schedule_.pattern.layout == Layout::Inner) {
+        if (schedule_.pattern.orientation == Orientation::Inner) {
           rowStride = roundUp(geometry_.rowLength(), kRowAlignment) * stream.width;
           packElements(stream.width);
         } else {
@@ -114,10 +114,10 @@ class Binder {
     return inRows ? divideUp(kLookaheadBytes, rowBytes) * strides_[plane.rowAxis] : kLookaheadBytes;
   }
 
-  // Lays a row's elements out in order, `step` bytes apart.
-  void packElements(int64_t step) {
+  // Lays a row's elements out in order, `sweep` bytes apart.
+  void packElements(int64_t sweep) {
     for (int axis = geometry_.rank() - 1; axis >= geometry_.keptRank; --axis) {
-      strides_[axis] = std::exchange(step, step * geometry_.extents[axis]);
+      strides_[axis] = std::exchange(sweep, sweep * geometry_.extents[axis]);
     }
   }
 
@@ -129,7 +129,7 @@ class Binder {
 
 int64_t keptPoints(const Schedule& schedule) {
   const int64_t length = schedule.geometry.rowLength();
-  if (schedule.pattern.layout == Layout::Inner)
+  if (schedule.pattern.orientation == Orientation::Inner)
     return schedule.blockRows() * roundUp(length, kRowAlignment);
   return roundUp(schedule.blockRows(), kRowAlignment) * length;
 }
@@ -137,8 +137,8 @@ int64_t keptPoints(const Schedule& schedule) {
 BoundNest::ScratchMap mapScratch(const BoundNest& nest) {
   int64_t streams = 0;
   int64_t loopBytes = 0;
-  for (const Step& step : nest.code->steps.list)
-    streams = std::max(streams, std::ssize(step.streams));
+  for (const Sweep& sweep : nest.code->sweeps.list)
+    streams = std::max(streams, std::ssize(sweep.streams));
   for (const auto& loop : nest.code->loops) loopBytes = std::max(loopBytes, loop->scratchBytes());
   int64_t end = 0;
   const auto take = [&](int64_t bytes) {
@@ -149,7 +149,7 @@ BoundNest::ScratchMap mapScratch(const BoundNest& nest) {
           .cursors = take(streams * int64_t{sizeof(vec::Cursor)}),
           .rows = take(nest.rowBytes()),
           .partials = take(nest.partialBytes()),
-          .kept = take(nest.code->steps.keptSlots * nest.keptPitch),
+          .kept = take(nest.code->sweeps.keptSlots * nest.keptPitch),
           .loop = take(loopBytes),
           .bytes = end};
 }
@@ -173,12 +173,12 @@ BoundNest::BoundNest(Schedule chosen, std::shared_ptr<const NestCode> nestCode,
     if (axis < geometry.keptRank) ++movingKept;
   }
   scratch = mapScratch(*this);
-  const int64_t stagingStart = scratch.bytes;
+  const int64_t denseStart = scratch.bytes;
   Binder binder(*this);
   for (size_t i = 0; i < code->loops.size(); ++i) {
-    const Step& step = code->steps.list[i];
-    (step.over == Step::Over::Sums ? sumStep : steps.emplace_back()) =
-        binder.bind(step, *code->loops[i], stagingStart);
+    const Sweep& sweep = code->sweeps.list[i];
+    (sweep.over == Sweep::Over::Sums ? sumSweep : sweeps.emplace_back()) =
+        binder.bind(sweep, *code->loops[i], denseStart);
   }
 }
 

@@ -15,19 +15,19 @@ struct BoundStream {
   int64_t offset = 0;
   int64_t rowStep = 0;
   int64_t columnStep = 0;
-  // Where in a thread's scratch a staged operand's dense tile is.
-  int64_t stagedAt = 0;
+  // Where in a thread's scratch a strided operand's dense tile is.
+  int64_t denseAt = 0;
 };
 
-struct BoundStep {
-  const Step* step;
+struct BoundSweep {
+  const Sweep* sweep;
   const Loop* loop;
   Plane plane;
   std::vector<BoundStream> streams;
   // For each stream in turn, its move from one tile to the next along each moving axis.
   std::vector<int64_t> moves;
-  // Of the staged tiles' rows, in elements.
-  int64_t stagedPitch = 0;
+  // Of the dense tiles' rows, in elements.
+  int64_t densePitch = 0;
   // By accumulator: adds a part's results to the block's.
   std::vector<Routine> merges;
 };
@@ -47,9 +47,9 @@ struct BoundNest {
     int64_t tileNumbers, extents, cursors, rows, partials, kept, loop, bytes;
   };
 
-  int64_t rowBytes() const { return code->steps.rowSlots * rowPitch; }
-  int64_t partialBytes() const { return code->steps.partialSlots * rowPitch; }
-  int64_t sumBytes() const { return std::ssize(code->steps.sums) * sumPitch; }
+  int64_t rowBytes() const { return code->sweeps.rowSlots * rowPitch; }
+  int64_t partialBytes() const { return code->sweeps.partialSlots * rowPitch; }
+  int64_t sumBytes() const { return std::ssize(code->sweeps.sums) * sumPitch; }
 
   Schedule schedule;
   std::shared_ptr<const NestCode> code;
@@ -59,9 +59,9 @@ struct BoundNest {
   int movingKept = 0;
   // The bytes of one slot.
   int64_t rowPitch, keptPitch, sumPitch;
-  // Without the step over sums, which is `sumStep` if there is one.
-  std::vector<BoundStep> steps;
-  BoundStep sumStep{};
+  // Without the sweep over sums, which is `sumSweep` if there is one.
+  std::vector<BoundSweep> sweeps;
+  BoundSweep sumSweep{};
   ScratchMap scratch{};
 };
 

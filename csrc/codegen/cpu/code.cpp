@@ -42,9 +42,9 @@ class CodeCache {
 CodePointer generate(const Kernel& kernel, const LoopNest& nest, const Pattern& pattern,
                      Target target) {
   auto code = std::make_shared<NestCode>();
-  code->steps = lowerToSteps(kernel, nest, pattern);
+  code->sweeps = lowerToSweeps(kernel, nest, pattern);
   std::vector<const vec::Program*> programs;
-  for (const Step& step : code->steps.list) programs.push_back(&step.program);
+  for (const Sweep& sweep : code->sweeps.list) programs.push_back(&sweep.program);
   code->loops = makeLoops(programs, target);
   return code;
 }
@@ -55,7 +55,7 @@ std::string describe(const Stream& stream) {
   const bool isIndex =
       stream.place == Stream::Place::Index || stream.place == Stream::Place::ColumnStride;
   return str(kPlaces[static_cast<int>(stream.place)], ' ', isIndex ? stream.index : stream.slot,
-             stream.staging != Stream::Staging::None ? ", staged" : "",
+             stream.transfer != Stream::Transfer::None ? ", copied" : "",
              stream.lookahead != Stream::Lookahead::None ? ", ahead" : "");
 }
 
@@ -64,11 +64,11 @@ std::string describe(const Stream& stream) {
 std::string NestCode::source() const {
   constexpr const char* kHeadings[] = {"for each row", "for each element", "for each sum"};
   std::string text;
-  for (const Step& step : steps.list) {
-    text += str(kHeadings[static_cast<int>(step.over)], ":\n");
-    for (size_t i = 0; i < step.streams.size(); ++i)
-      text += str("  s", i, " = ", describe(step.streams[i]), '\n');
-    text += vec::toText(step.program);
+  for (const Sweep& sweep : sweeps.list) {
+    text += str(kHeadings[static_cast<int>(sweep.over)], ":\n");
+    for (size_t i = 0; i < sweep.streams.size(); ++i)
+      text += str("  s", i, " = ", describe(sweep.streams[i]), '\n');
+    text += vec::toText(sweep.program);
   }
   return text;
 }

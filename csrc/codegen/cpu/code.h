@@ -4,15 +4,15 @@
 #include <string>
 
 #include "codegen/cpu/loop.h"
-#include "codegen/cpu/steps.h"
+#include "codegen/cpu/sweeps.h"
 
 namespace gk::cpu {
 
-// A nest's steps, with a loop for each.
+// A nest's sweeps, with a loop for each.
 struct NestCode {
   std::string source() const;
 
-  Steps steps;
+  Sweeps sweeps;
   std::vector<std::unique_ptr<Loop>> loops;
 };
 

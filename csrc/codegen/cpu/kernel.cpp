@@ -16,14 +16,14 @@ void note(Fault& fault, Fault raised) {
 }
 
 bool hasIndependentBlocks(const BoundNest& nest) {
-  return !nest.schedule.split && nest.code->steps.sums.empty();
+  return !nest.schedule.split && nest.code->sweeps.sums.empty();
 }
 
 int64_t cyclesPerBlock(const BoundNest& nest) {
   return divideUp(nest.schedule.cycles, nest.schedule.blocks);
 }
 
-// Runs a nest whose threads must meet: to merge parts after each pass, or sums at the end.
+// Runs a nest whose threads must meet: to merge parts after each sweep, or sums at the end.
 class PhasedRun {
  public:
   PhasedRun(const BoundNest& nest, std::span<void* const> buffers, const ThreadPool& pool)
@@ -44,11 +44,11 @@ class PhasedRun {
         forEachBlock(walker, group, [&](int64_t) { walker.runBlock(); });
       });
     }
-    if (nest_.sumStep.step != nullptr) {
-      forEach(schedule_.segments, schedule_.groups * nest_.sumBytes() / 16,
-              [&](Walker& walker, int64_t segment) {
+    if (nest_.sumSweep.sweep != nullptr) {
+      forEach(schedule_.strips, schedule_.groups * nest_.sumBytes() / 16,
+              [&](Walker& walker, int64_t strip) {
                 walker.relocate(Place::Sum, sumsOf(0));
-                walker.finishSums(segment);
+                walker.finishSums(strip);
               });
     }
     return fault_;
@@ -93,31 +93,31 @@ class PhasedRun {
 
   void runSplit() {
     for (int64_t group = 0; group < schedule_.groups; ++group) clearSums(group);
-    for (const BoundStep& step : nest_.steps) {
-      if (step.step->over == Step::Over::Elements) runParts(step);
+    for (const BoundSweep& sweep : nest_.sweeps) {
+      if (sweep.sweep->over == Sweep::Over::Elements) runParts(sweep);
       forEach(schedule_.groups, 0, [&](Walker& walker, int64_t group) {
-        forEachBlock(walker, group, [&](int64_t block) { finishStep(walker, step, block); });
+        forEachBlock(walker, group, [&](int64_t block) { finishStep(walker, sweep, block); });
       });
     }
   }
 
-  void runParts(const BoundStep& step) {
+  void runParts(const BoundSweep& sweep) {
     forEach(schedule_.groups * schedule_.parts, schedule_.cycles,
             [&](Walker& walker, int64_t task) {
               const int64_t part = task % schedule_.parts;
               forEachBlock(walker, task / schedule_.parts, [&](int64_t block) {
                 walker.relocate(Place::Partial, partialsOf(block, part));
-                walker.runPart(step, part);
+                walker.runPart(sweep, part);
               });
             });
   }
 
-  void finishStep(Walker& walker, const BoundStep& step, int64_t block) const {
-    if (step.step->over == Step::Over::Rows) return walker.runTile(step);
-    walker.resetTotals(step);
+  void finishStep(Walker& walker, const BoundSweep& sweep, int64_t block) const {
+    if (sweep.sweep->over == Sweep::Over::Rows) return walker.runTile(sweep);
+    walker.resetTotals(sweep);
     for (int64_t part = 0; part < schedule_.parts; ++part) {
       walker.relocate(Place::Partial, partialsOf(block, part));
-      walker.mergePart(step);
+      walker.mergePart(sweep);
     }
   }
 

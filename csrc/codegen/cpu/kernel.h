@@ -29,7 +29,7 @@ class KernelLaunch {
   Fault runTogether(int64_t begin, int64_t end, std::span<void* const> buffers) const;
 
   std::vector<BoundNest> nests_;
-  // Of the nests that share one parallel region: all whose blocks are independent.
+  // Of the nests that share one run of the thread pool: all whose blocks are independent.
   int64_t sharedCycles_ = 0;
   Target target_;
   ThreadPool pool_;

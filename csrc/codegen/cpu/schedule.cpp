@@ -19,7 +19,7 @@ constexpr int64_t kSmallTile = 512;
 // Tiles that transpose are square, so that one walk can prefetch operands that lie either way.
 constexpr int64_t kTransposeSide = 64;
 constexpr int64_t kOuterColumns = 1024;
-// The points of a block that L2 holds from one stage to the next.
+// The points of a block that L2 holds from one sweep to the next.
 constexpr int64_t kCachedPoints = 1 << 16;
 constexpr int64_t kPartPoints = 1 << 15;
 constexpr int64_t kMaxParts = 64;
@@ -53,9 +53,10 @@ int64_t evenPiece(int64_t extent, int64_t limit) {
   return roundUp(divideUp(extent, divideUp(extent, limit)), 64);
 }
 
-class Scheduler {
+class ScheduleChooser {
  public:
-  Scheduler(const Kernel& kernel, const LoopNest& nest, Geometry geometry, int lanes, int threads)
+  ScheduleChooser(const Kernel& kernel, const LoopNest& nest, Geometry geometry, int lanes,
+                  int threads)
       : kernel_(kernel), nest_(nest), lanes_(lanes), threads_(threads) {
     geometry_ = std::move(geometry);
     for (const Instr& instr : nest.body) vectorCost_ += costOf(instr, lanes);
@@ -70,7 +71,7 @@ class Scheduler {
       tilePointwise();
     } else {
       for (const Instr& instr : nest_.body) pattern_.perElement.push_back(instr.perElement);
-      if (laneCost(lastReduced(), nest_.lastStage()) <= laneCost(lastKept(), 0)) {
+      if (laneCost(lastReduced(), nest_.maxDepth()) <= laneCost(lastKept(), 0)) {
         tileInner();
       } else {
         tileOuter();
@@ -124,14 +125,14 @@ class Scheduler {
         static_cast<int64_t>(std::min(1e15, points * vectorCost_ / (2 * lanes_) + bytes_ / 32)) + 1;
   }
 
-  bool isStaged(const Instr& instr, int columnAxis) const {
+  bool isTransferred(const Instr& instr, int columnAxis) const {
     return touchesMemory(instr) && stride(instr, columnAxis) != 0 &&
            stride(instr, columnAxis) != 1 && extent(columnAxis) > 1;
   }
 
-  // Whether a tile over these axes stages an operand by transposing it in registers.
+  // Whether a tile over these axes copies an operand by transposing it in registers.
   bool transposes(const Instr& instr, Plane plane) const {
-    return isStaged(instr, plane.columnAxis) && stride(instr, plane.rowAxis) == 1 &&
+    return isTransferred(instr, plane.columnAxis) && stride(instr, plane.rowAxis) == 1 &&
            extent(plane.rowAxis) >= lanes_ && extent(plane.columnAxis) >= lanes_;
   }
 
@@ -146,9 +147,9 @@ class Scheduler {
     const auto vectors = static_cast<double>(divideUp(columns, lanes_));
     double cost = (vectors * vectorCost_ / 2 + 4 + 8 * folds) / static_cast<double>(columns);
     for (const Instr& instr : nest_.body) {
-      if (!isStaged(instr, axis)) continue;
+      if (!isTransferred(instr, axis)) continue;
       const int64_t step = std::abs(stride(instr, axis));
-      // Stores are the dearer to stage, and far elements each cost a cache line.
+      // Stores are the dearer to copy, and far elements each cost a cache line.
       cost += (instr.kind == Kind::Store ? 1.5 : 1) * (step <= 4 ? 0.5 : 1.5);
     }
     return cost;
@@ -206,8 +207,8 @@ class Scheduler {
       for (const ValueId operand : instr.operands)
         value = value || (operand != kNoValue && varies[operand]);
       varies.push_back(value);
-      pays =
-          pays || (!value && (costOf(instr, lanes_) >= kDivision || isStaged(instr, lastKept())));
+      pays = pays ||
+             (!value && (costOf(instr, lanes_) >= kDivision || isTransferred(instr, lastKept())));
     }
     if (!pays || extent(rowAxis) < 8) return false;
     pattern_.perElement = std::move(varies);
@@ -227,7 +228,7 @@ class Scheduler {
   }
 
   void tileInner() {
-    pattern_.layout = Layout::Inner;
+    pattern_.orientation = Orientation::Inner;
     Plane plane{lastKept(), lastReduced()};
     const int second = lastReduced() - 1;
     const bool fewRows = extent(lastKept()) * extent(lastReduced()) < kSmallTile &&
@@ -242,7 +243,7 @@ class Scheduler {
   }
 
   void tileOuter() {
-    pattern_.layout = Layout::Outer;
+    pattern_.orientation = Orientation::Outer;
     schedule_.elementPlane = {lastReduced(), lastKept()};
     int64_t columns = kOuterColumns;
     const int64_t cachedColumns =
@@ -253,7 +254,7 @@ class Scheduler {
 
   bool revisitsElements() const {
     return std::ranges::any_of(
-        nest_.body, [](const Instr& instr) { return instr.perElement && instr.stage > 0; });
+        nest_.body, [](const Instr& instr) { return instr.perElement && instr.depth > 0; });
   }
 
   int64_t tileCount(int firstAxis, int endAxis) const {
@@ -265,7 +266,7 @@ class Scheduler {
 
   // Where blocks are few, a last one that is short or has no partner leaves threads idle.
   void evenOutRows(int64_t threads) {
-    const bool pointwise = pattern_.layout == Layout::Pointwise;
+    const bool pointwise = pattern_.orientation == Orientation::Pointwise;
     const int axis = (pointwise ? schedule_.keptPlane() : schedule_.elementPlane).rowAxis;
     const int64_t blocks = tileCount(0, geometry_.keptRank);
     if (axis >= geometry_.keptRank || blocks > kFewBlocksPerThread * threads ||
@@ -279,18 +280,18 @@ class Scheduler {
   void divideWork() {
     Schedule& s = schedule_;
     const int64_t length = geometry_.rowLength();
-    s.segments = tileCount(geometry_.keptRank, geometry_.rank());
+    s.strips = tileCount(geometry_.keptRank, geometry_.rank());
     if (!nest_.has(Kind::Scan)) {
-      const int64_t parts = std::min({s.blockRows() * length / kPartPoints,
-                                      length / kValuesPerPartial, s.segments, kMaxParts});
+      const int64_t parts = std::min(
+          {s.blockRows() * length / kPartPoints, length / kValuesPerPartial, s.strips, kMaxParts});
       s.parts = std::max<int64_t>(parts, 1);
     }
     const int64_t threads = std::clamp<int64_t>(divideUp(s.cycles, kCyclesPerThread), 1, threads_);
     evenOutRows(threads);
     // Narrower blocks change no bit of an outer reduction, unless it also sums across its lanes.
     int64_t& columns = s.tile[lastKept()];
-    while (pattern_.layout == Layout::Outer && !nest_.has(Kind::StoreSum) && columns > lanes_ &&
-           tileCount(0, geometry_.keptRank) * s.parts < threads) {
+    while (pattern_.orientation == Orientation::Outer && !nest_.has(Kind::StoreSum) &&
+           columns > lanes_ && tileCount(0, geometry_.keptRank) * s.parts < threads) {
       columns = roundUp(divideUp(columns, 2), lanes_);
     }
     s.groups = s.blocks = tileCount(0, geometry_.keptRank);
@@ -340,7 +341,7 @@ class Scheduler {
 }  // namespace
 
 std::string Pattern::key() const {
-  std::string key{static_cast<char>(layout), static_cast<char>(narrowIndices),
+  std::string key{static_cast<char>(orientation), static_cast<char>(narrowIndices),
                   static_cast<char>(keepsValues), static_cast<char>(streams),
                   static_cast<char>(transposes)};
   key.append(perElement.begin(), perElement.end());
@@ -352,18 +353,19 @@ std::string Pattern::key() const {
 }
 
 std::string Schedule::describe() const {
-  const bool pointwise = pattern.layout == Layout::Pointwise;
+  const bool pointwise = pattern.orientation == Orientation::Pointwise;
   const Plane plane = pointwise ? keptPlane() : elementPlane;
-  std::string text = pointwise ? str("pointwise, ", geometry.rows(), " points")
-                               : str(pattern.layout == Layout::Inner ? "inner, " : "outer, ",
-                                     geometry.rows(), " rows of ", geometry.rowLength());
+  std::string text = pointwise
+                         ? str("pointwise, ", geometry.rows(), " points")
+                         : str(pattern.orientation == Orientation::Inner ? "inner, " : "outer, ",
+                               geometry.rows(), " rows of ", geometry.rowLength());
   text += str(", tiles of ", tile[plane.rowAxis], "x", tile[plane.columnAxis]);
   return split ? str(text, ", split in ", parts) : text;
 }
 
 Schedule chooseSchedule(const Kernel& kernel, const LoopNest& nest, Geometry geometry, int lanes,
                         int threads) {
-  return Scheduler(kernel, nest, std::move(geometry), lanes, threads).run();
+  return ScheduleChooser(kernel, nest, std::move(geometry), lanes, threads).run();
 }
 
 }  // namespace gk::cpu

@@ -8,14 +8,14 @@
 // How one call walks a loop nest.
 //
 // The axes are cut into tiles. A tile of the kept axes is a *block* of rows and a tile of the
-// reduced axes is a *segment*. Threads share out the blocks, and each block goes through all the
-// nest's stages while it is in cache. Where blocks are few, the threads share *parts* instead: runs
-// of segments with partial results of their own.
+// reduced axes is a *strip*. Threads share out the blocks, and each block goes through all the
+// nest's sweeps while it is in cache. Where blocks are few, the threads share *parts* instead: runs
+// of strips with partial results of their own.
 //
-// Segments, parts and groups follow from the sizes alone, so no bit depends on the thread count.
+// Strips, parts and groups follow from the sizes alone, so no bit depends on the thread count.
 namespace gk::cpu {
 
-enum class Layout : uint8_t {
+enum class Orientation : uint8_t {
   Pointwise,  // no reduced axes
   Inner,      // lanes along the last reduced axis
   Outer,      // lanes along the last kept axis
@@ -28,14 +28,14 @@ enum class Stride : uint8_t { Zero, Unit, Other };
 struct Pattern {
   std::string key() const;
 
-  Layout layout = Layout::Pointwise;
-  // By instruction. A pointwise nest borrows the outer layout to hoist what its rows share.
+  Orientation orientation = Orientation::Pointwise;
+  // By instruction. A pointwise nest borrows the outer orientation to hoist what its rows share.
   std::vector<bool> perElement;
   // By index: along the last kept axis, and along the last reduced one.
   std::vector<Stride> keptStrides, reducedStrides;
   // Every index that is used as a value fits an i32.
   bool narrowIndices = false;
-  // A block is small enough to keep costly values from one stage for the next.
+  // A block is small enough to keep costly values from one sweep for the next.
   bool keepsValues = false;
   // The operands exceed the last cache, so fetching the lines that results overwrite is wasted.
   bool streams = false;
@@ -60,10 +60,10 @@ struct Schedule {
   Geometry geometry;
   // The extent of a tile along each axis.
   std::vector<int64_t> tile;
-  // Of the passes over elements.
+  // Of the sweeps over elements.
   Plane elementPlane{};
   int64_t blocks = 0;
-  int64_t segments = 0;
+  int64_t strips = 0;
   int64_t parts = 1;
   // Runs of blocks that one task takes. With a StoreSum, each has partial sums of its own.
   int64_t groups = 0;

@@ -85,20 +85,20 @@ class Interpreter final : public Loop {
         std::ranges::find(program, Code::Store, &Instruction::code) - program.begin();
     for (int id = 0; id < std::ssize(program); ++id) {
       const Instruction& instruction = program[id];
-      Step step{.id = id,
-                .inputs = instruction.inputs(),
-                .routine = routines.find(instruction),
-                .used = lastUse[id] != id,
-                .inPlace = isPlainLoad(instruction) && lastUse[id] <= firstStore,
-                .repeated = repeated[id]};
-      if (instruction.code == Code::Reduce) step.finish = routines.findFinish(instruction);
-      for (size_t i = 0; i < step.inputs.size(); ++i) {
-        const int input = step.inputs[i];
+      Operation operation{.id = id,
+                          .inputs = instruction.inputs(),
+                          .routine = routines.find(instruction),
+                          .used = lastUse[id] != id,
+                          .inPlace = isPlainLoad(instruction) && lastUse[id] <= firstStore,
+                          .repeated = repeated[id]};
+      if (instruction.code == Code::Reduce) operation.finish = routines.findFinish(instruction);
+      for (size_t i = 0; i < operation.inputs.size(); ++i) {
+        const int input = operation.inputs[i];
         if (input == kNone || !repeated[input]) continue;
-        step.repeatedInputs |= 1 << i;
-        if (program[input].code == Code::Constant) step.constantInputs |= 1 << i;
+        operation.repeatedInputs |= 1 << i;
+        if (program[input].code == Code::Constant) operation.constantInputs |= 1 << i;
       }
-      (instruction.code == Code::Constant ? constants_ : steps_).push_back(step);
+      (instruction.code == Code::Constant ? constants_ : operations_).push_back(operation);
     }
     assignSlots(lastUse, repeated);
   }
@@ -112,10 +112,10 @@ class Interpreter final : public Loop {
     std::byte** values = valuesIn(scratch);
     values[kNone] = nullptr;
     for (size_t id = 0; id < slots_.size(); ++id) values[id] = scratch + slots_[id];
-    for (const Step& step : constants_) {
-      const Instruction& constant = program_[step.id];
-      routines_.fill(values[step.id], byteWidth(constant.type), constant.bits,
-                     step.repeated ? 1 : rows * columns);
+    for (const Operation& operation : constants_) {
+      const Instruction& constant = program_[operation.id];
+      routines_.fill(values[operation.id], byteWidth(constant.type), constant.bits,
+                     operation.repeated ? 1 : rows * columns);
     }
     for (int64_t row = 0; row < tile.rows; row += rows) {
       for (int64_t column = 0; column < tile.columns; column += columns) {
@@ -127,7 +127,7 @@ class Interpreter final : public Loop {
   }
 
  private:
-  struct Step {
+  struct Operation {
     int id;
     std::array<int, 4> inputs;
     Routine routine;
@@ -172,71 +172,74 @@ class Interpreter final : public Loop {
     std::byte** values = valuesIn(scratch);
     const bool oneRow = chunk.rows == 1;
     Arguments arguments{};
-    for (const Step& step : steps_) {
-      const Instruction& instruction = program_[step.id];
-      const int64_t columns = step.repeated && oneRow ? 1 : chunk.columns;
-      arguments.result = scratch + slots_[step.id];
-      for (size_t i = 0; i < step.inputs.size(); ++i) arguments.inputs[i] = values[step.inputs[i]];
-      arguments.repeated = oneRow ? step.repeatedInputs : step.constantInputs;
+    for (const Operation& operation : operations_) {
+      const Instruction& instruction = program_[operation.id];
+      const int64_t columns = operation.repeated && oneRow ? 1 : chunk.columns;
+      arguments.result = scratch + slots_[operation.id];
+      for (size_t i = 0; i < operation.inputs.size(); ++i)
+        arguments.inputs[i] = values[operation.inputs[i]];
+      arguments.repeated = oneRow ? operation.repeatedInputs : operation.constantInputs;
       arguments.function = &instruction.function;
       if (instruction.stream != kNone || instruction.code == Code::Column) {
         arguments.count = columns;
-        values[step.id] = runByRow(step, arguments, chunk, tile);
+        values[operation.id] = runByRow(operation, arguments, chunk, tile);
         continue;
       }
       arguments.count = chunk.rows * columns;
-      step.routine(arguments);
+      operation.routine(arguments);
       if (instruction.code == Code::Require && *static_cast<int32_t*>(arguments.result) != 0)
         tile.fault = static_cast<int64_t>(instruction.bits);
     }
   }
 
   // Returns where the result is.
-  std::byte* runByRow(const Step& step, Arguments& arguments, const Chunk& chunk,
+  std::byte* runByRow(const Operation& operation, Arguments& arguments, const Chunk& chunk,
                       const vec::Tile& tile) const {
-    const Instruction& instruction = program_[step.id];
+    const Instruction& instruction = program_[operation.id];
     const vec::Cursor cursor = instruction.code == Code::Column ? vec::Cursor{chunk.column, 0}
                                                                 : tile.cursors[instruction.stream];
     const int64_t width = byteWidth(instruction.storage);
     intptr_t at = cursor.at + chunk.row * cursor.rowStep +
                   (walksAlongStream(instruction) ? chunk.column * width : 0);
-    if (step.inPlace && (chunk.rows == 1 || cursor.rowStep == chunk.columns * width))
+    if (operation.inPlace && (chunk.rows == 1 || cursor.rowStep == chunk.columns * width))
       return reinterpret_cast<std::byte*>(at);
 
     auto* result = static_cast<std::byte*>(arguments.result);
     for (int64_t row = 0; row < chunk.rows; ++row, at += cursor.rowStep) {
       arguments.memory = reinterpret_cast<void*>(at);
       arguments.result =
-          step.used ? result + row * chunk.columns * byteWidth(instruction.type) : nullptr;
+          operation.used ? result + row * chunk.columns * byteWidth(instruction.type) : nullptr;
       if (instruction.code == Code::Position) {
         routines_.fill(arguments.result, byteWidth(instruction.type), at, arguments.count);
       } else if (instruction.code == Code::Reduce) {
         arguments.result = result;
-        reduce(step, arguments, chunk.column == 0, chunk.column + chunk.columns == tile.columns);
+        reduce(operation, arguments, chunk.column == 0,
+               chunk.column + chunk.columns == tile.columns);
       } else {
-        step.routine(arguments);
+        operation.routine(arguments);
       }
-      for (size_t i = 0; i < step.inputs.size(); ++i) {
-        if (step.inputs[i] == kNone) continue;
+      for (size_t i = 0; i < operation.inputs.size(); ++i) {
+        if (operation.inputs[i] == kNone) continue;
         arguments.inputs[i] = static_cast<const std::byte*>(arguments.inputs[i]) +
-                              chunk.columns * byteWidth(program_[step.inputs[i]].type);
+                              chunk.columns * byteWidth(program_[operation.inputs[i]].type);
       }
     }
     return result;
   }
 
-  void reduce(const Step& step, const Arguments& arguments, bool startsRow, bool endsRow) const {
-    const Instruction& instruction = program_[step.id];
+  void reduce(const Operation& operation, const Arguments& arguments, bool startsRow,
+              bool endsRow) const {
+    const Instruction& instruction = program_[operation.id];
     if (startsRow)
       routines_.fill(arguments.result, byteWidth(instruction.type),
                      identityBits(instruction.combiner, instruction.type), routines_.lanes);
-    step.routine(arguments);
-    if (endsRow) step.finish(arguments);
+    operation.routine(arguments);
+    if (endsRow) operation.finish(arguments);
   }
 
   const vec::Program& program_;
   const Routines& routines_;
-  std::vector<Step> constants_, steps_;
+  std::vector<Operation> constants_, operations_;
   // By instruction: where in the scratch its result goes.
   std::vector<int64_t> slots_;
   int64_t scratchBytes_ = 0;

@@ -5,11 +5,11 @@
 namespace gk::cpu {
 
 using Place = Stream::Place;
-using Staging = Stream::Staging;
+using Transfer = Stream::Transfer;
 
 namespace {
 
-// Then one staged row serves the whole tile.
+// Then one dense row serves the whole tile.
 bool repeatsRow(const BoundStream& bound) { return bound.rowStep == 0; }
 
 }  // namespace
@@ -35,79 +35,78 @@ Walker::~Walker() {
 
 void Walker::runBlock() {
   const int64_t parts = nest_.schedule.parts;
-  for (const BoundStep& step : nest_.steps) {
-    if (step.step->over == Step::Over::Rows) {
-      runTile(step);
+  for (const BoundSweep& sweep : nest_.sweeps) {
+    if (sweep.sweep->over == Sweep::Over::Rows) {
+      runTile(sweep);
     } else if (parts == 1) {
-      runPart(step, 0);
+      runPart(sweep, 0);
     } else {
-      resetTotals(step);
+      resetTotals(sweep);
       for (int64_t part = 0; part < parts; ++part) {
-        runPart(step, part);
-        mergePart(step);
+        runPart(sweep, part);
+        mergePart(sweep);
       }
     }
   }
 }
 
-void Walker::runTile(const BoundStep& step) {
+void Walker::runTile(const BoundSweep& sweep) {
   std::byte* scratch = scratch_.data();
-  vec::Tile tile{extents_[step.plane.rowAxis], extents_[step.plane.columnAxis],
+  vec::Tile tile{extents_[sweep.plane.rowAxis], extents_[sweep.plane.columnAxis],
                  reinterpret_cast<vec::Cursor*>(scratch + nest_.scratch.cursors)};
-  for (size_t i = 0; i < step.streams.size(); ++i) {
-    const BoundStream& bound = step.streams[i];
-    if (bound.stream.staging == Staging::None) {
-      tile.cursors[i] = {addressOf(step, i), bound.rowStep};
+  for (size_t i = 0; i < sweep.streams.size(); ++i) {
+    const BoundStream& bound = sweep.streams[i];
+    if (bound.stream.transfer == Transfer::None) {
+      tile.cursors[i] = {addressOf(sweep, i), bound.rowStep};
       continue;
     }
-    tile.cursors[i] = {reinterpret_cast<intptr_t>(scratch + bound.stagedAt),
-                       repeatsRow(bound) ? 0 : step.stagedPitch * bound.stream.width};
-    if (bound.stream.staging == Staging::In) stage(step, i, tile);
+    tile.cursors[i] = {reinterpret_cast<intptr_t>(scratch + bound.denseAt),
+                       repeatsRow(bound) ? 0 : sweep.densePitch * bound.stream.width};
+    if (bound.stream.transfer == Transfer::In) transfer(sweep, i, tile);
   }
-  step.loop->run(tile, scratch + nest_.scratch.loop);
-  for (size_t i = 0; i < step.streams.size(); ++i) {
-    if (step.streams[i].stream.staging == Staging::Out) stage(step, i, tile);
+  sweep.loop->run(tile, scratch + nest_.scratch.loop);
+  for (size_t i = 0; i < sweep.streams.size(); ++i) {
+    if (sweep.streams[i].stream.transfer == Transfer::Out) transfer(sweep, i, tile);
   }
   if (tile.fault != 0) fault_ = static_cast<Fault>(tile.fault);
 }
 
-void Walker::runPart(const BoundStep& step, int64_t part) {
+void Walker::runPart(const BoundSweep& sweep, int64_t part) {
   const Schedule& schedule = nest_.schedule;
-  reset(step, Place::Partial);
+  reset(sweep, Place::Partial);
   const bool whole = schedule.parts == 1;
-  const int64_t end = whole ? schedule.segments : schedule.segments * (part + 1) / schedule.parts;
-  for (int64_t segment = whole ? 0 : schedule.segments * part / schedule.parts; segment < end;
-       ++segment) {
-    moveTo(nest_.movingKept, static_cast<int>(nest_.moving.size()), segment);
-    runTile(step);
+  const int64_t end = whole ? schedule.strips : schedule.strips * (part + 1) / schedule.parts;
+  for (int64_t strip = whole ? 0 : schedule.strips * part / schedule.parts; strip < end; ++strip) {
+    moveTo(nest_.movingKept, static_cast<int>(nest_.moving.size()), strip);
+    runTile(sweep);
   }
 }
 
-void Walker::mergePart(const BoundStep& step) {
-  for (size_t i = 0; i < step.merges.size(); ++i) {
-    const int64_t offset = step.step->accumulators[i].slot * nest_.rowPitch;
-    step.merges[i]({.inputs = {at(Place::Partial) + offset},
-                    .memory = at(Place::Row) + offset,
-                    .count = nest_.schedule.blockRows()});
+void Walker::mergePart(const BoundSweep& sweep) {
+  for (size_t i = 0; i < sweep.merges.size(); ++i) {
+    const int64_t offset = sweep.sweep->accumulators[i].slot * nest_.rowPitch;
+    sweep.merges[i]({.inputs = {at(Place::Partial) + offset},
+                     .memory = at(Place::Row) + offset,
+                     .count = nest_.schedule.blockRows()});
   }
 }
 
-void Walker::finishSums(int64_t segment) {
-  const BoundStep& step = nest_.sumStep;
-  moveTo(nest_.movingKept, static_cast<int>(nest_.moving.size()), segment);
-  for (size_t i = 0; i < step.streams.size(); ++i) {
-    const BoundStream& bound = step.streams[i];
+void Walker::finishSums(int64_t strip) {
+  const BoundSweep& sweep = nest_.sumSweep;
+  moveTo(nest_.movingKept, static_cast<int>(nest_.moving.size()), strip);
+  for (size_t i = 0; i < sweep.streams.size(); ++i) {
+    const BoundStream& bound = sweep.streams[i];
     if (bound.stream.place != Place::Sum) continue;
-    for (int64_t row = 0; row < extents_[step.plane.rowAxis]; ++row) {
-      auto* total = reinterpret_cast<std::byte*>(addressOf(step, i) + row * bound.rowStep);
+    for (int64_t row = 0; row < extents_[sweep.plane.rowAxis]; ++row) {
+      auto* total = reinterpret_cast<std::byte*>(addressOf(sweep, i) + row * bound.rowStep);
       for (int64_t group = 1; group < nest_.schedule.groups; ++group) {
-        step.merges[bound.stream.slot]({.inputs = {total + group * nest_.sumBytes()},
-                                        .memory = total,
-                                        .count = extents_[step.plane.columnAxis]});
+        sweep.merges[bound.stream.slot]({.inputs = {total + group * nest_.sumBytes()},
+                                         .memory = total,
+                                         .count = extents_[sweep.plane.columnAxis]});
       }
     }
   }
-  runTile(step);
+  runTile(sweep);
 }
 
 void Walker::moveTo(int firstMoving, int endMoving, int64_t position) {
@@ -122,32 +121,32 @@ void Walker::moveTo(int firstMoving, int endMoving, int64_t position) {
   }
 }
 
-void Walker::reset(const BoundStep& step, Place place) {
-  for (const auto& [slot, combiner, type] : step.step->accumulators) {
+void Walker::reset(const BoundSweep& sweep, Place place) {
+  for (const auto& [slot, combiner, type] : sweep.sweep->accumulators) {
     nest_.routines->fill(at(place) + slot * nest_.rowPitch, byteWidth(type),
                          identityBits(combiner, type), nest_.schedule.blockRows());
   }
 }
 
-intptr_t Walker::addressOf(const BoundStep& step, size_t stream) const {
-  const BoundStream& bound = step.streams[stream];
+intptr_t Walker::addressOf(const BoundSweep& sweep, size_t stream) const {
+  const BoundStream& bound = sweep.streams[stream];
   const Place place = bound.stream.place;
   intptr_t address =
       reinterpret_cast<intptr_t>(place == Place::Buffer ? buffers_[bound.stream.slot] : at(place)) +
       bound.offset;
   const size_t axes = nest_.moving.size();
-  for (size_t i = 0; i < axes; ++i) address += step.moves[stream * axes + i] * tileNumbers_[i];
+  for (size_t i = 0; i < axes; ++i) address += sweep.moves[stream * axes + i] * tileNumbers_[i];
   return address;
 }
 
-void Walker::stage(const BoundStep& step, size_t stream, const vec::Tile& tile) const {
-  const BoundStream& bound = step.streams[stream];
+void Walker::transfer(const BoundSweep& sweep, size_t stream, const vec::Tile& tile) const {
+  const BoundStream& bound = sweep.streams[stream];
   const int width = bound.stream.width;
-  const Strided memory{reinterpret_cast<char*>(addressOf(step, stream)), bound.rowStep,
+  const Strided memory{reinterpret_cast<char*>(addressOf(sweep, stream)), bound.rowStep,
                        bound.columnStep};
-  const Strided dense{reinterpret_cast<char*>(scratch_.data() + bound.stagedAt),
-                      step.stagedPitch * width, width};
-  const bool in = bound.stream.staging == Staging::In;
+  const Strided dense{reinterpret_cast<char*>(scratch_.data() + bound.denseAt),
+                      sweep.densePitch * width, width};
+  const bool in = bound.stream.transfer == Transfer::In;
   nest_.routines->copy(in ? dense : memory, in ? memory : dense, width,
                        repeatsRow(bound) ? 1 : tile.rows, tile.columns);
 }

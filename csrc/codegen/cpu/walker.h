@@ -8,7 +8,7 @@
 
 namespace gk::cpu {
 
-// One thread's position in a nest, and the running of steps there.
+// One thread's position in a nest, and the running of sweeps there.
 class Walker {
  public:
   Walker(const BoundNest& nest, std::span<void* const> buffers);
@@ -23,24 +23,24 @@ class Walker {
   }
 
   void moveToBlock(int64_t block) { moveTo(0, nest_.movingKept, block); }
-  // Runs every step of the current block.
+  // Runs every sweep of the current block.
   void runBlock();
 
   // The pieces of runBlock(), for when threads share a block.
-  void runTile(const BoundStep& step);
-  void runPart(const BoundStep& step, int64_t part);
-  void resetTotals(const BoundStep& step) { reset(step, Stream::Place::Row); }
-  void mergePart(const BoundStep& step);
+  void runTile(const BoundSweep& sweep);
+  void runPart(const BoundSweep& sweep, int64_t part);
+  void resetTotals(const BoundSweep& sweep) { reset(sweep, Stream::Place::Row); }
+  void mergePart(const BoundSweep& sweep);
 
-  // Adds up one segment of every group's sums, which lie one after another, and stores it.
-  void finishSums(int64_t segment);
+  // Adds up one strip of every group's sums, which lie one after another, and stores it.
+  void finishSums(int64_t strip);
 
  private:
   std::byte* at(Stream::Place place) const { return places_[static_cast<int>(place)]; }
   void moveTo(int firstMoving, int endMoving, int64_t position);
-  void reset(const BoundStep& step, Stream::Place place);
-  intptr_t addressOf(const BoundStep& step, size_t stream) const;
-  void stage(const BoundStep& step, size_t stream, const vec::Tile& tile) const;
+  void reset(const BoundSweep& sweep, Stream::Place place);
+  intptr_t addressOf(const BoundSweep& sweep, size_t stream) const;
+  void transfer(const BoundSweep& sweep, size_t stream, const vec::Tile& tile) const;
 
   const BoundNest& nest_;
   std::span<void* const> buffers_;

@@ -98,14 +98,14 @@ class RoutineEmitter {
               tiling_.height > 1 ? text(" * ", tiling_.height) : "", " : 0;");
     values_.locateRow("row");
     emitBounds();
-    for (int stage = 0; stage <= routine_.lastStage(); ++stage) {
+    for (int depth = 0; depth <= routine_.maxDepth(); ++depth) {
       for (ValueId id = 0; id < std::ssize(body_); ++id) {
         const Instr& instr = body_[id];
-        if (instr.stage == stage && !instr.perElement && instr.kind != Kind::Reduce &&
+        if (instr.depth == depth && !instr.perElement && instr.kind != Kind::Reduce &&
             !isStore(instr))
           emitRowValue(id);
       }
-      const auto sweep = std::ranges::find(sweeps_, stage, &Sweep::stage);
+      const auto sweep = std::ranges::find(sweeps_, depth, &Sweep::depth);
       if (sweep != sweeps_.end()) emitSweep(*sweep);
     }
     emitRowStores();
@@ -169,7 +169,7 @@ class RoutineEmitter {
         const TileShape shape = values_.shapeOf(id);
         const ValueId value = body_[id].operands[0];
         const std::string name = text("storing", id);
-        values_.declareStaging(value, shape, name);
+        values_.declareGathered(value, shape, name);
         out_.line(shape.eachValue(), name, shape.value(), " = ", values_.nameOf(value), ";");
         values_.storeTile(id, name);
       }

@@ -14,7 +14,7 @@ class Planner::Builder {
       : planner_(planner), request_(request) {}
 
   void add(const LoopNest& nest, const Routines& routines, NestPlan nestPlan) {
-    regions_.clear();
+    areas_.clear();
     if (std::ranges::count(descriptions_, nestPlan.description) == 0)
       descriptions_.push_back(nestPlan.description);
     waves_.resize(std::max(waves_.size(), nestPlan.pieces.size()));
@@ -51,12 +51,11 @@ class Planner::Builder {
     const int width = byteWidth(operand.dtype);
     if (operand.kind == Operand::Kind::Buffer)
       return {operand.id, 0, operand.hostScalar ? width : 0};
-    constexpr int kRegionAlignment = 128;
-    const auto [region, isNew] =
-        regions_.try_emplace({operand.kind, operand.id}, plan_.workspaceBytes);
+    constexpr int kAreaAlignment = 128;
+    const auto [area, isNew] = areas_.try_emplace({operand.kind, operand.id}, plan_.workspaceBytes);
     if (isNew)
-      plan_.workspaceBytes += roundUp(nestPlan.lengthOf(operand, nest) * width, kRegionAlignment);
-    return {.workspaceOffset = region->second};
+      plan_.workspaceBytes += roundUp(nestPlan.lengthOf(operand, nest) * width, kAreaAlignment);
+    return {.workspaceOffset = area->second};
   }
 
   Schedule schedule(const Job& job) {
@@ -86,7 +85,7 @@ class Planner::Builder {
   std::vector<std::string> descriptions_;
   std::map<int, int> alignments_;
   // Where the current nest's workspace operands start.
-  std::map<std::pair<Operand::Kind, int>, int64_t> regions_;
+  std::map<std::pair<Operand::Kind, int>, int64_t> areas_;
 };
 
 Planner::Planner(std::shared_ptr<const Kernel> kernel, const DeviceInfo& device,

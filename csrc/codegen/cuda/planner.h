@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "codegen/cuda/launches.h"
-#include "passes/options.h"
+#include "options/options.h"
 
 namespace gk::cuda {
 

@@ -133,17 +133,17 @@ class RoutineBuilder {
   }
 
   ValueId add(Instr instr) {
-    instr.stage = 0;
+    instr.depth = 0;
     for (ValueId operand : instr.operands) {
       if (operand == kNoValue) continue;
-      instr.stage = std::max(instr.stage, routine_.body[operand].stage);
+      instr.depth = std::max(instr.depth, routine_.body[operand].depth);
       instr.perElement = instr.perElement || routine_.body[operand].perElement;
     }
-    if (instr.kind == Kind::Reduce) ++instr.stage;
+    if (instr.kind == Kind::Reduce) ++instr.depth;
     if (isCollective(instr)) instr.perElement = instr.kind == Kind::Scan;
     if (instr.kind == Kind::StoreSum) instr.perElement = true;
     if (routine_.role == Role::Pointwise) instr.perElement = true;
-    routine_.stages = std::max(routine_.stages, instr.stage + 1);
+    routine_.depths = std::max(routine_.depths, instr.depth + 1);
     routine_.body.push_back(instr);
     return static_cast<ValueId>(routine_.body.size()) - 1;
   }

@@ -49,12 +49,12 @@ struct Routine {
   };
 
   bool has(Instr::Kind kind) const;
-  int lastStage() const { return stages - 1; }
+  int maxDepth() const { return depths - 1; }
 
   Role role;
   std::vector<Instr> body;
   std::vector<Operand> operands;
-  int stages = 1;
+  int depths = 1;
   // No call has more axes than these.
   int keptRank = 0;
   int reducedRank = 0;

@@ -20,9 +20,9 @@ SweepEmitter::SweepEmitter(const Routine& routine, const Schedule& schedule, Val
 
 void SweepEmitter::emit(const Sweep& sweep) {
   sweep_ = &sweep;
-  for (const Segment& segment : segments()) {
-    segment_ = segment;
-    values_.setWidth(segment.width);
+  for (const Stretch& stretch : stretches()) {
+    stretch_ = stretch;
+    values_.setWidth(stretch.width);
     declareHolders();
     out_.block("", [&] {
       for (ValueId id : sweep.computed) {
@@ -31,19 +31,19 @@ void SweepEmitter::emit(const Sweep& sweep) {
         out_.line(typeOf(instr.dtype), " carry", id, " = ",
                   literalOf(identityOf(instr.op, instr.dtype), instr.dtype), ";");
       }
-      if (segment.loopEnd.empty()) return emitBatch();
-      out_.block(text("GK_NO_UNROLL for (Index first = 0; first < ", segment.loopEnd,
-                      "; first += ", segment.batch, " * lanes)"),
+      if (stretch.loopEnd.empty()) return emitBatch();
+      out_.block(text("GK_NO_UNROLL for (Index first = 0; first < ", stretch.loopEnd,
+                      "; first += ", stretch.batch, " * lanes)"),
                  [&] { emitBatch(); });
     });
   }
 }
 
-std::vector<SweepEmitter::Segment> SweepEmitter::segments() {
+std::vector<SweepEmitter::Stretch> SweepEmitter::stretches() {
   const Tiling& tiling = schedule_.tiling;
   const std::string chunks =
       tiling.looped ? values_.arguments.use({Argument::Kind::ChunksPerPart}) : "";
-  std::vector<Segment> all{
+  std::vector<Stretch> all{
       {false, tiling.width, tiling.batch, tiling.holding == Holding::SharedMemory, chunks}};
   if (!tiling.peeled) return all;
   const int edgeBatch =
@@ -53,29 +53,29 @@ std::vector<SweepEmitter::Segment> SweepEmitter::segments() {
 }
 
 std::string SweepEmitter::holderOf(ValueId id) const {
-  return text(segment_.edge ? "heldEdge" : "held", id);
+  return text(stretch_.edge ? "heldEdge" : "held", id);
 }
 
 void SweepEmitter::declareHolders() {
   const TileShape tile = values_.wholeTile();
   for (ValueId id : sweep_->saved) {
     const DType dtype = body_[id].dtype;
-    if (!segment_.inSharedMemory) {
-      out_.line(tile.packType(dtype), " ", holderOf(id), "[", segment_.batch, "]", tile.packs(),
+    if (!stretch_.inSharedMemory) {
+      out_.line(tile.packType(dtype), " ", holderOf(id), "[", stretch_.batch, "]", tile.packs(),
                 ";");
       continue;
     }
     out_.line("const gk::Buffer<", typeOf(dtype), ", false> ", holderOf(id),
               "{gk::hardware::sharedMemory() + ", scratchBytes(schedule_.tiling), " + (",
-              segment_.loopEnd, " + 15) / 16 * ", 16 * sharedBytesPerChunk_, "};");
-    sharedBytesPerChunk_ += segment_.width * byteWidth(dtype);
+              stretch_.loopEnd, " + 15) / 16 * ", 16 * sharedBytesPerChunk_, "};");
+    sharedBytesPerChunk_ += stretch_.width * byteWidth(dtype);
   }
 }
 
 void SweepEmitter::emitBatch() {
   ready_.assign(body_.size(), true);
   for (ValueId id : sweep_->computed) ready_[id] = false;
-  if (segment_.batch > 1) emitEarlyLoads();
+  if (stretch_.batch > 1) emitEarlyLoads();
   forEachChunk([&] {
     for (ValueId id : sweep_->computed) {
       if (body_[id].kind == Kind::Scan) emitScan(id);
@@ -87,23 +87,23 @@ void SweepEmitter::emitBatch() {
 template <typename Body>
 void SweepEmitter::forEachChunk(Body body) {
   // A generic kernel walks each chunk one element at a time.
-  const bool stepwise = schedule_.generic && !segment_.edge;
+  const bool stepwise = schedule_.generic && !stretch_.edge;
   out_.block(stepwise ? "GK_NO_UNROLL for (Index u = 0; u < width; ++u)"
-                      : text("GK_EACH(u, ", segment_.batch, ")"),
+                      : text("GK_EACH(u, ", stretch_.batch, ")"),
              [&] {
-               out_.line("const Index chunk = ", segment_.edge ? "" : "begin + ",
-                         segment_.loopEnd.empty() ? "" : "first + ", stepwise ? "" : "u * lanes + ",
+               out_.line("const Index chunk = ", stretch_.edge ? "" : "begin + ",
+                         stretch_.loopEnd.empty() ? "" : "first + ", stepwise ? "" : "u * lanes + ",
                          "lane;");
                body();
              });
 }
 
 std::string SweepEmitter::guard() const {
-  return segment_.edge ? "if (chunk < edges)" : "if (chunk < end)";
+  return stretch_.edge ? "if (chunk < edges)" : "if (chunk < end)";
 }
 
 void SweepEmitter::locate(const std::vector<ValueId>& ids) {
-  if (segment_.edge) {
+  if (stretch_.edge) {
     out_.line("const Index element = chunk < head ? chunk : chunk + chunks * width;");
   } else {
     out_.line("const Index element = ", schedule_.tiling.peeled ? "head + " : "", "chunk * width",
@@ -138,7 +138,7 @@ void SweepEmitter::emitEarlyLoads() {
     if (std::ranges::none_of(slice({id}), isScan)) loads.push_back(id);
   }
   if (loads.empty()) return;
-  for (ValueId id : loads) values_.declareTile(id, text("early", id, "[", segment_.batch, "]"));
+  for (ValueId id : loads) values_.declareTile(id, text("early", id, "[", stretch_.batch, "]"));
   const std::vector<ValueId> ids = slice(loads);
   forEachChunk([&] {
     out_.block(guard(), [&] {
@@ -175,7 +175,7 @@ void SweepEmitter::emitScan(ValueId id) {
 void SweepEmitter::restore() {
   const TileShape tile = values_.wholeTile();
   for (ValueId id : sweep_->restored) {
-    if (segment_.inSharedMemory) {
+    if (stretch_.inSharedMemory) {
       out_.line("const auto restored", id, " = ", holderOf(id), ".loadPack<", tile.width,
                 ">(chunk * width);");
       values_.rename(id, text("restored", id, values_.varies(id) ? "[i]" : "[0]"));
@@ -203,8 +203,8 @@ void SweepEmitter::emitVarying(const std::vector<ValueId>& ids) {
 }
 
 // Leaving the rounding of a half to the packing converts two values at once.
-SweepEmitter::Staged SweepEmitter::stagingFor(ValueId id, const TileShape& shape,
-                                              std::string name) const {
+SweepEmitter::Gathered SweepEmitter::gatheredFor(ValueId id, const TileShape& shape,
+                                                 std::string name) const {
   const Instr& instr = body_[id];
   const bool rounds = !ready_[id] && instr.kind == Kind::Compute && instr.op == Op::Cast &&
                       isHalf(instr.dtype) && body_[instr.operands[0]].dtype == DType::F32;
@@ -213,13 +213,13 @@ SweepEmitter::Staged SweepEmitter::stagingFor(ValueId id, const TileShape& shape
 
 void SweepEmitter::emitSinks() {
   std::vector<ValueId> roots = sweep_->saved;
-  std::vector<Staged> saves, stores;
+  std::vector<Gathered> saves, stores;
   for (ValueId id : sweep_->saved)
-    saves.push_back(stagingFor(id, values_.wholeTile(), text("saving", id)));
+    saves.push_back(gatheredFor(id, values_.wholeTile(), text("saving", id)));
   for (ValueId sink : sweep_->sinks) {
     roots.push_back(body_[sink].operands[0]);
     if (body_[sink].kind != Kind::Store) continue;
-    stores.push_back(stagingFor(roots.back(), values_.shapeOf(sink), text("storing", sink)));
+    stores.push_back(gatheredFor(roots.back(), values_.shapeOf(sink), text("storing", sink)));
   }
   const std::vector<ValueId> ids = slice(roots);
   std::vector<ValueId> located = ids;
@@ -227,13 +227,14 @@ void SweepEmitter::emitSinks() {
   locate(located);
   emitUniform(ids);
 
-  std::vector<Staged> staged = saves;
-  staged.insert(staged.end(), stores.begin(), stores.end());
-  for (const Staged& value : staged) values_.declareStaging(value.source, value.shape, value.name);
+  std::vector<Gathered> gathered = saves;
+  gathered.insert(gathered.end(), stores.begin(), stores.end());
+  for (const Gathered& value : gathered)
+    values_.declareGathered(value.source, value.shape, value.name);
   const auto emitElement = [&] {
     emitVarying(ids);
     for (ValueId sink : sweep_->sinks) accumulate(sink);
-    for (const Staged& value : staged) values_.stage(value.source, value.shape, value.name);
+    for (const Gathered& value : gathered) values_.gather(value.source, value.shape, value.name);
   };
   std::string loops = values_.wholeTile().eachValue();
   if (loops.empty()) {
@@ -252,7 +253,7 @@ void SweepEmitter::emitSinks() {
 void SweepEmitter::accumulate(ValueId sink) {
   const Instr& instr = body_[sink];
   const std::string& term = values_.nameOf(instr.operands[0]);
-  const std::string i = segment_.width > 1 ? "i" : "0";
+  const std::string i = stretch_.width > 1 ? "i" : "0";
   if (instr.kind == Kind::Reduce) {
     const std::string& total = values_.nameOf(sink);
     out_.line(total, " = ", combinationOf(instr, total, term), ";");
@@ -264,13 +265,13 @@ void SweepEmitter::accumulate(ValueId sink) {
   }
 }
 
-void SweepEmitter::save(ValueId id, const Staged& staged) {
+void SweepEmitter::save(ValueId id, const Gathered& gathered) {
   const std::string packed =
-      text("gk::pack<", typeOf(body_[id].dtype), ">(", staged.name, staged.shape.pack(), ")");
-  if (segment_.inSharedMemory) {
+      text("gk::pack<", typeOf(body_[id].dtype), ">(", gathered.name, gathered.shape.pack(), ")");
+  if (stretch_.inSharedMemory) {
     out_.line(holderOf(id), ".storePack(chunk * width, ", packed, ");");
   } else {
-    out_.line(staged.shape.eachPack(), holderOf(id), "[u]", staged.shape.pack(), " = ", packed,
+    out_.line(gathered.shape.eachPack(), holderOf(id), "[u]", gathered.shape.pack(), " = ", packed,
               ";");
   }
 }

@@ -23,7 +23,7 @@ class SweepEmitter {
 
  private:
   // The chunks of a row, or the single elements at the edges of a peeled one.
-  struct Segment {
+  struct Stretch {
     bool edge;
     int width;
     int batch;
@@ -33,13 +33,13 @@ class SweepEmitter {
   };
 
   // A value on its way into a pack.
-  struct Staged {
+  struct Gathered {
     ValueId source;
     TileShape shape;
     std::string name;
   };
 
-  std::vector<Segment> segments();
+  std::vector<Stretch> stretches();
   std::string holderOf(ValueId id) const;
   void declareHolders();
   void emitBatch();
@@ -55,9 +55,9 @@ class SweepEmitter {
   void restore();
   void emitUniform(const std::vector<ValueId>& ids);
   void emitVarying(const std::vector<ValueId>& ids);
-  Staged stagingFor(ValueId id, const TileShape& shape, std::string name) const;
+  Gathered gatheredFor(ValueId id, const TileShape& shape, std::string name) const;
   void accumulate(ValueId sink);
-  void save(ValueId id, const Staged& staged);
+  void save(ValueId id, const Gathered& gathered);
 
   const std::vector<Instr>& body_;
   const Schedule& schedule_;
@@ -67,7 +67,7 @@ class SweepEmitter {
   int sharedBytesPerChunk_ = 0;
 
   const Sweep* sweep_ = nullptr;
-  Segment segment_;
+  Stretch stretch_;
   // The values that the current chunk need not compute.
   std::vector<bool> ready_;
 };

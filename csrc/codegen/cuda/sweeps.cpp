@@ -74,21 +74,21 @@ class SweepPlanner {
   }
 
   std::vector<Sweep> groupSinks(bool storesLast) const {
-    std::map<int, Sweep> byStage;
+    std::map<int, Sweep> byDepth;
     std::vector<ValueId> postponed;
     for (ValueId id = 0; id < std::ssize(body_); ++id) {
       const Instr& instr = body_[id];
       if (instr.kind == Kind::Reduce) {
-        byStage[instr.stage - 1].sinks.push_back(id);
+        byDepth[instr.depth - 1].sinks.push_back(id);
       } else if (isStore(instr) && instr.perElement) {
-        Sweep& own = byStage[instr.stage];
+        Sweep& own = byDepth[instr.depth];
         (storesLast ? postponed : own.sinks).push_back(id);
       }
     }
-    for (ValueId id : postponed) byStage.rbegin()->second.sinks.push_back(id);
+    for (ValueId id : postponed) byDepth.rbegin()->second.sinks.push_back(id);
     std::vector<Sweep> sweeps;
-    for (auto& [stage, sweep] : byStage) {
-      sweep.stage = stage;
+    for (auto& [depth, sweep] : byDepth) {
+      sweep.depth = depth;
       if (!sweep.sinks.empty()) sweeps.push_back(std::move(sweep));
     }
     return sweeps;

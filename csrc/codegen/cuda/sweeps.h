@@ -11,7 +11,7 @@ enum class Holding : uint8_t { Nowhere, Registers, SharedMemory };
 
 // One loop over the elements of a row.
 struct Sweep {
-  int stage = 0;
+  int depth = 0;
   // The reductions and stores that it feeds.
   std::vector<ValueId> sinks;
   // The per-element values that it takes from earlier sweeps, computes, and leaves for later ones.

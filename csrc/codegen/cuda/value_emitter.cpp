@@ -192,21 +192,21 @@ void ValueEmitter::loadTile(ValueId id, const std::string& name, const std::stri
   names_[id] = name + shape.value();
 }
 
-void ValueEmitter::declareStaging(ValueId id, const TileShape& shape, const std::string& name) {
+void ValueEmitter::declareGathered(ValueId id, const TileShape& shape, const std::string& name) {
   out.line(typeOf(body_[id].dtype), " ", name, shape.packs(), "[", shape.vectorLength(), "];");
 }
 
-void ValueEmitter::stage(ValueId id, const TileShape& shape, const std::string& name) {
+void ValueEmitter::gather(ValueId id, const TileShape& shape, const std::string& name) {
   out.line(name, shape.value(), " = ", names_[id], ";");
 }
 
-void ValueEmitter::storeTile(ValueId store, const std::string& staging) {
+void ValueEmitter::storeTile(ValueId store, const std::string& gathered) {
   const Instr& instr = body_[store];
   const TileShape shape = shapeOf(store);
   const Operand& operand = routine_.operands[instr.buffer];
   const std::string value =
-      operand.atomic ? staging + shape.value()
-                     : text("gk::pack<", typeOf(operand.dtype), ">(", staging, shape.pack(), ")");
+      operand.atomic ? gathered + shape.value()
+                     : text("gk::pack<", typeOf(operand.dtype), ">(", gathered, shape.pack(), ")");
   out.line(shape.eachPack(), Arguments::operand(instr.buffer),
            operand.atomic ? ".addAtomically(" : ".storePack(", packIndexOf(store), ", ", value,
            ");");

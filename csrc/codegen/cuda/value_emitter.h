@@ -58,9 +58,9 @@ class ValueEmitter {
   void loadTile(ValueId id, const std::string& name, const std::string& live = "");
 
   // A value is collected in a plain array, then packed.
-  void declareStaging(ValueId id, const TileShape& shape, const std::string& name);
-  void stage(ValueId id, const TileShape& shape, const std::string& name);
-  void storeTile(ValueId store, const std::string& staging);
+  void declareGathered(ValueId id, const TileShape& shape, const std::string& name);
+  void gather(ValueId id, const TileShape& shape, const std::string& name);
+  void storeTile(ValueId store, const std::string& gathered);
 
   Writer out;
   Arguments arguments;

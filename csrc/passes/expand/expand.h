@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "passes/options.h"
+#include "options/options.h"
 
 namespace gk {
 

@@ -1,4 +1,5 @@
 #include "passes/expand/policy.h"
+#include "passes/op_names.h"
 
 #include <algorithm>
 

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "ir/graph.h"
+#include "options/options.h"
 #include "passes/expand/table.h"
-#include "passes/options.h"
 
 namespace gk::expanders {
 

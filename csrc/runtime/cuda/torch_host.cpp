@@ -1,7 +1,7 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
-#include "runtime/cuda/host.h"
+#include "driver/host.h"
 
 namespace gk::cuda {
 namespace {

@@ -10,9 +10,9 @@
 #include <mutex>
 #include <thread>
 
+#include "driver/background.h"
+#include "driver/library.h"
 #include "plan/plan.h"
-#include "runtime/cuda/background.h"
-#include "runtime/cuda/library.h"
 #include "runtime/cuda/recordable.h"
 #include "runtime/tensors.h"
 #include "support/error.h"

@@ -75,12 +75,12 @@ ValueId Sketch::add(Instr instr) {
   for (const ValueId operand : instr.operands) {
     if (operand == kNoValue) continue;
     instr.perElement |= (*this)[operand].perElement;
-    instr.stage = std::max(instr.stage, (*this)[operand].stage);
+    instr.depth = std::max(instr.depth, (*this)[operand].depth);
   }
   for (int axis = geometry.keptRank; instr.index >= 0 && axis < geometry.rank(); ++axis) {
     instr.perElement |= geometry.indices[instr.index].strides[axis] != 0;
   }
-  if (instr.kind == Kind::Reduce) ++instr.stage;
+  if (instr.kind == Kind::Reduce) ++instr.depth;
   if (instr.kind == Kind::Reduce || instr.kind == Kind::Scan)
     instr.perElement = instr.kind == Kind::Scan;
   kernel.nests[0].body.push_back(instr);

@@ -1,4 +1,4 @@
-#include "runtime/cuda/disk_cache.h"
+#include "driver/disk_cache.h"
 
 #include <fstream>
 #include <thread>

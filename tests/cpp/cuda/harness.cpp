@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "runtime/cuda/host.h"
+#include "driver/host.h"
 #include "support/reference.h"
 
 namespace gk::cuda {

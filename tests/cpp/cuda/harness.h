@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <vector>
 
+#include "driver/variant.h"
 #include "emulator/controls.h"
-#include "runtime/cuda/variant.h"
 #include "support/cuda_problems.h"
 
 namespace gk::testing {

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "cuda/harness.h"
-#include "runtime/cuda/cuda_kernel.h"
+#include "driver/cuda_kernel.h"
 #include "runtime/cuda/recordable.h"
 
 namespace gk::testing {

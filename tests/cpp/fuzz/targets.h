@@ -3,7 +3,8 @@
 #include <string_view>
 
 #include "ir/text.h"
-#include "passes/flags.h"
+#include "options/flags.h"
+#include "passes/op_names.h"
 #include "regions/format.h"
 #include "support/error.h"
 
@@ -35,7 +36,7 @@ inline void transcription(std::string_view text) {
 
 inline void flags(std::string_view text) {
   checkRoundTrip(
-      text, [](std::string_view t) { return parseOptions(splitFlags(t)); },
+      text, [](std::string_view t) { return parseOptions(splitFlags(t), resolveOpName); },
       [](const Options& options) { return toText(options); });
 }
 

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "codegen/cuda/planner.h"
-#include "runtime/cuda/compiler.h"
+#include "driver/compiler.h"
 #include "support/cuda_problems.h"
 
 namespace gk::testing {

@@ -1,7 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "ir/text.h"
-#include "passes/flags.h"
+#include "options/flags.h"
+#include "passes/op_names.h"
 #include "passes/pipeline.h"
 #include "support/text.h"
 
@@ -14,7 +15,7 @@ using ::testing::IsEmpty;
 
 Graph lower(std::string_view text, std::string_view flags = "") {
   Graph graph = parseGraph(text);
-  makeOptimizer(parseOptions(splitFlags(flags))).run(graph);
+  makeOptimizer(parseOptions(splitFlags(flags), resolveOpName)).run(graph);
   return graph;
 }
 

@@ -24,18 +24,18 @@ Pass countingPass(std::string name, int& runs, int changes) {
   return {std::move(name), [&runs, changes](Graph&) { return runs++ < changes; }};
 }
 
-bool run(std::vector<PassManager> managers, Sweeps sweeps = Sweeps::One, Options options = {}) {
-  GraphOptimizer optimizer(std::move(options), sweeps);
+bool run(std::vector<PassManager> managers, Rounds rounds = Rounds::One, Options options = {}) {
+  GraphOptimizer optimizer(std::move(options), rounds);
   for (PassManager& manager : managers) optimizer.add(std::move(manager));
   Graph graph = smallGraph();
   return optimizer.run(graph);
 }
 
-TEST(PassManager, SweepsOnceOrUntilNothingChanges) {
+TEST(PassManager, RoundsOnceOrUntilNothingChanges) {
   int once = 0, stable = 0, idle = 0;
   EXPECT_TRUE(run({{"stage", {countingPass("pass", once, 3)}}}));
-  EXPECT_TRUE(run({{"stage", {countingPass("pass", stable, 3)}, Sweeps::UntilStable}}));
-  EXPECT_FALSE(run({{"stage", {countingPass("pass", idle, 0)}, Sweeps::UntilStable}}));
+  EXPECT_TRUE(run({{"stage", {countingPass("pass", stable, 3)}, Rounds::UntilStable}}));
+  EXPECT_FALSE(run({{"stage", {countingPass("pass", idle, 0)}, Rounds::UntilStable}}));
   EXPECT_EQ(std::tuple(once, stable, idle), std::tuple(1, 4, 1));
 }
 
@@ -44,9 +44,9 @@ TEST(PassManager, NamesThePassThatNeverSettles) {
   const PassManager manager{
       "stage",
       {countingPass("restless", restless, 1000), countingPass("calm", calm, 1)},
-      Sweeps::UntilStable};
+      Rounds::UntilStable};
   EXPECT_THAT([&] { run({manager}); }, ThrowsMessage<InternalError>(HasSubstr("stage.restless")));
-  EXPECT_EQ(restless, kMaxSweeps);
+  EXPECT_EQ(restless, kMaxRounds);
 }
 
 TEST(PassManager, NamesThePassThatBreaksTheGraph) {
@@ -69,16 +69,16 @@ TEST(PassManager, RemovesDeadNodesAfterAChange) {
 
 TEST(PassManager, SkipsADisabledPass) {
   int runs = 0;
-  EXPECT_FALSE(run({{"simplify", {countingPass("cse", runs, 1)}}}, Sweeps::One,
+  EXPECT_FALSE(run({{"simplify", {countingPass("cse", runs, 1)}}}, Rounds::One,
                    {.disablePass = {"simplify.cse"}}));
   EXPECT_EQ(runs, 0);
 }
 
 TEST(GraphOptimizer, RepeatsSeveralStagesButNeverALoneOne) {
   int lone = 0, first = 0, second = 0;
-  run({{"a", {countingPass("pass", lone, 3)}}}, Sweeps::UntilStable);
+  run({{"a", {countingPass("pass", lone, 3)}}}, Rounds::UntilStable);
   run({{"a", {countingPass("pass", first, 0)}}, {"b", {countingPass("pass", second, 2)}}},
-      Sweeps::UntilStable);
+      Rounds::UntilStable);
   EXPECT_EQ(std::tuple(lone, first, second), std::tuple(1, 3, 3));
 }
 

@@ -12,8 +12,8 @@
 #include <mutex>
 #include <optional>
 
-#include "runtime/cuda/devices.h"
-#include "runtime/cuda/gpu.h"
+#include "driver/devices.h"
+#include "driver/gpu.h"
 #include "runtime/cuda/recorder.h"
 
 namespace gk::cuda {

@@ -12,12 +12,12 @@
 #include <span>
 
 #include "codegen/cuda/planner.h"
+#include "driver/compiler.h"
 #include "fusion/fuse.h"
 #include "ir/text.h"
 #include "passes/library/library.h"
 #include "passes/pipeline.h"
 #include "plan/plan.h"
-#include "runtime/cuda/compiler.h"
 #include "support/text.h"
 
 namespace gk {

@@ -1,0 +1,25 @@
+#include "driver/library.h"
+
+#include <dlfcn.h>
+
+#include "support/error.h"
+
+namespace gk::cuda {
+
+Library::Library(const std::vector<std::string>& names) {
+  for (const int flags : {RTLD_NOW | RTLD_NOLOAD, RTLD_NOW}) {
+    for (const std::string& name : names) {
+      handle_ = dlopen(name.c_str(), flags);
+      if (handle_ != nullptr) return;
+    }
+  }
+  throw Unsupported("cannot load ", join(names, " or "), ": ", dlerror());
+}
+
+void* Library::address(const char* symbol) const {
+  void* found = dlsym(handle_, symbol);
+  if (found == nullptr) throw Unsupported("this version of CUDA lacks ", symbol);
+  return found;
+}
+
+}  // namespace gk::cuda

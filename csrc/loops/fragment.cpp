@@ -1,0 +1,218 @@
+#include "loops/fragment.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "loops/evaluator.h"
+
+namespace gk {
+namespace {
+
+const Node* memoryOf(const Node* result) {
+  return result->op == Op::Assign ? result->input(0) : result;
+}
+
+// The sum that `result` only stores, perhaps rounded and with its dimensions rearranged.
+const Node* sumStoredBy(const Fragment& fragment, const Node* result) {
+  int casts = 0;
+  for (const Node* node = result; !fragment.isInMemory(node); node = node->input(0)) {
+    if (!isFloat(node->dtype()) || node->type.numel() != result->type.numel()) break;
+    if (node->op == Op::Sum) return needsRows(node) ? node : nullptr;
+    const bool keepsValues =
+        node->op == Op::Copy || node->op == Op::Reshape ||
+        (node->op == Op::View &&
+         std::ranges::all_of(node->steps, [](const Size& step) { return step == 0 || step == 1; }));
+    if (!keepsValues && (node->op != Op::Cast || ++casts > 1)) break;
+  }
+  return nullptr;
+}
+
+bool reducesInnermost(const Node* reduction) {
+  const Type& operand = reduction->input(0)->type;
+  return std::ranges::any_of(reduction->dims, [&](int dim) {
+    return operand.shape[dim] != 1 &&
+           (operand.layout ? operand.layout->strides[dim] == 1 : dim == operand.rank() - 1);
+  });
+}
+
+// The reduction or scan that defines the rows. A sum that is only stored can run across another's
+// rows, so it is the last choice.
+const Node* findAnchor(const Fragment& fragment) {
+  std::vector<const Node*> sums;
+  for (const Node* result : fragment.results) sums.push_back(sumStoredBy(fragment, result));
+  const auto preference = [&](const Node* node) {
+    return std::tuple(std::ranges::count(sums, node) == 0, reducesInnermost(node), -node->id);
+  };
+  const Node* anchor = nullptr;
+  std::vector<const Node*> pending = fragment.results;
+  std::unordered_set<const Node*> seen(pending.begin(), pending.end());
+  while (!pending.empty()) {
+    const Node* node = pending.back();
+    pending.pop_back();
+    if (needsRows(node) && (!anchor || preference(node) > preference(anchor))) anchor = node;
+    for (const Node* operand : node->inputs) {
+      if (!fragment.isInMemory(operand) && seen.insert(operand).second) pending.push_back(operand);
+    }
+  }
+  return anchor;
+}
+
+// One try at a nest over a given space.
+class Attempt {
+ public:
+  Attempt(const Fragment& fragment, Space& space)
+      : fragment_(fragment),
+        space_(space),
+        builder_(space),
+        evaluator_(fragment, space, builder_) {}
+
+  // Without a reduction, the last result is the anchor.
+  bool storeResults(const Node* reduction) {
+    std::span<const Node* const> rest = fragment_.results;
+    if (reduction) {
+      evaluator_.reduce(reduction, anchorPlacement(reduction->input(0)));
+    } else {
+      storeAt(rest.back(), anchorPlacement(rest.back()));
+      rest = rest.first(rest.size() - 1);
+    }
+    return std::ranges::all_of(rest, [&](const Node* result) {
+      return !evaluator_.failed() && (storeAcrossRows(result) || store(result));
+    });
+  }
+
+  void storePart(const Node* result, const Node* part, int dim, const Size& start) {
+    Placement placement = anchorPlacement(part);
+    const ValueId value = evaluator_.evaluate(part, placement);
+    placement[dim]->offset = start;
+    write(Instr::Kind::Store, result, placement, value);
+  }
+
+  std::optional<LoopNest> finish() const {
+    if (evaluator_.failed()) return std::nullopt;
+    LoopNest nest = builder_.finish();
+    for (const Node* result : fragment_.results) {
+      const int destination = memoryOf(result)->id;
+      if (result->op == Op::Assign && !canOverwrite(nest, destination, destination))
+        return std::nullopt;
+    }
+    return nest;
+  }
+
+ private:
+  Placement anchorPlacement(const Node* anchor) const {
+    Placement placement;
+    for (int dim = 0; dim < anchor->rank(); ++dim)
+      placement.push_back(space_.anchorCoordinate(dim));
+    return placement;
+  }
+
+  // A settled placement that visits every element once as `axes` run.
+  std::optional<Placement> place(const Node* node, Space::AxisSet axes) {
+    if (node->type.numel() != space_.volume(axes)) return std::nullopt;
+    Placement placement(node->rank());
+    evaluator_.guide(placement, node, axes);
+    if (!settleRest(space_, placement, node->shape(), axes & ~axesOf(placement)))
+      return std::nullopt;
+    return placement;
+  }
+
+  void write(Instr::Kind kind, const Node* result, const Placement& placement, ValueId value) {
+    const Node* memory = memoryOf(result);
+    Affine address = space_.constant(0);
+    for (int dim = 0; dim < result->rank(); ++dim) {
+      accumulate(address, *placement[dim], memory->type.layout->strides[dim]);
+    }
+    builder_.store(kind, memory->id, result->dtype(), address, value);
+  }
+
+  void storeAt(const Node* result, const Placement& placement) {
+    write(Instr::Kind::Store, result, placement, evaluator_.evaluate(result, placement));
+  }
+
+  bool store(const Node* result) {
+    auto placement = place(result, space_.kept());
+    if (!placement) placement = place(result, space_.all());
+    if (placement) storeAt(result, *placement);
+    return placement.has_value();
+  }
+
+  // A sum over the rows themselves, such as a norm's weight gradient.
+  bool storeAcrossRows(const Node* result) {
+    const Node* sum = sumStoredBy(fragment_, result);
+    if (!sum || !provablyAtMost(1, space_.volume(space_.kept()))) return false;
+    if (sum->type.numel() != space_.volume(space_.reduced())) return false;
+    const auto operand = place(sum->input(0), space_.all());
+    if (!operand) return false;
+    Placement columns = *operand;
+    for (const int dim : sum->dims) columns[dim].reset();
+    if (axesOf(columns) != space_.reduced()) return false;
+
+    Placer placer(space_, [&](const Node* node) {
+      return node == sum ? std::optional(columns) : std::nullopt;
+    });
+    Placement placement = placer.locate(result);
+    if (axesOf(placement) != space_.reduced() ||
+        !settleRest(space_, placement, result->shape(), 0)) {
+      return false;
+    }
+    write(Instr::Kind::StoreSum, result, placement, evaluator_.evaluate(sum->input(0), *operand));
+    return true;
+  }
+
+  const Fragment& fragment_;
+  Space& space_;
+  NestBuilder builder_;
+  Evaluator evaluator_;
+};
+
+// Tries again after each split that `fill` turns out to need.
+template <typename Fill>
+std::optional<LoopNest> buildNest(const Fragment& fragment, Space space, Fill fill) {
+  for (;; space.split()) {
+    Attempt attempt(fragment, space);
+    const bool fits = fill(attempt);
+    if (!space.wantsSplit()) return fits ? attempt.finish() : std::nullopt;
+  }
+}
+
+const Node* loneConcat(const Fragment& fragment) {
+  const Node* node = fragment.results[0];
+  while (node->op == Op::Copy && !fragment.isInMemory(node->input(0))) node = node->input(0);
+  return fragment.results.size() == 1 && node->op == Op::Concat ? node : nullptr;
+}
+
+std::optional<std::vector<LoopNest>> lowerParts(const Fragment& fragment, const Node* concat) {
+  const int dim = concat->dims[0];
+  std::vector<LoopNest> nests;
+  Size start = 0;
+  for (const Node* part : concat->inputs) {
+    if (part->shape()[dim] == 0) continue;
+    auto nest = buildNest(fragment, Space(part->shape(), {}), [&](Attempt& attempt) {
+      attempt.storePart(fragment.results[0], part, dim, start);
+      return true;
+    });
+    if (!nest) return std::nullopt;
+    nests.push_back(std::move(*nest));
+    start = start + part->shape()[dim];
+  }
+  return nests;
+}
+
+}  // namespace
+
+std::optional<std::vector<LoopNest>> lowerFragment(const Fragment& whole) {
+  Fragment fragment = whole;
+  std::erase_if(fragment.results, [](const Node* result) { return result->type.numel() == 0; });
+  if (fragment.results.empty()) return std::vector<LoopNest>{};
+  if (const Node* concat = loneConcat(fragment)) return lowerParts(fragment, concat);
+
+  const Node* reduction = findAnchor(fragment);
+  Space space = reduction ? Space(reduction->input(0)->shape(), reduction->dims)
+                          : Space(fragment.results.back()->shape(), {});
+  auto nest = buildNest(fragment, std::move(space),
+                        [&](Attempt& attempt) { return attempt.storeResults(reduction); });
+  if (!nest) return std::nullopt;
+  return std::vector{std::move(*nest)};
+}
+
+}  // namespace gk
