@@ -20,9 +20,7 @@ class Options(dict[str, Any]):
 def resolve(options: Mapping[str, Any] | None, mode: str | None = None) -> Any:
     """The `_C.Options` of one compilation: TORCH_GK_FLAGS, overridden key by key."""
     flags = {"mode": mode, **(options or {})}
-    resolved = extension().Options(os.environ.get("TORCH_GK_FLAGS", ""), _as_text(flags))
-    # Comparing with ATen needs ATen's random numbers.
-    return extension().Options(f"{resolved} --fallback_random") if resolved.verify else resolved
+    return extension().Options(os.environ.get("TORCH_GK_FLAGS", ""), _as_text(flags))
 
 
 def _as_text(flags: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -6,7 +6,9 @@
 #include <set>
 #include <sstream>
 
+#include "options/inductor.h"
 #include "options/nearest.h"
+#include "options/optional_passes.h"
 
 namespace gk {
 namespace {
@@ -149,6 +151,7 @@ std::vector<Binding> bindingsOf(Options& o, NameResolver resolveOp = nullptr) {
           {{"program", Options::Executor::Program}, {"operators", Options::Executor::Operators}}),
       boolean("fallback_random", o.fallbackRandom),
       boolean("freeze_weights", o.freezeWeights),
+      boolean("memory_pool", o.memoryPool),
       boolean("strict", o.strict),
       boolean("verify", o.verify),
       boolean("dump_as_text", o.dumpAsText),
@@ -180,13 +183,18 @@ Options parseOptions(const std::vector<Flag>& flags, NameResolver resolveOp) {
   const std::vector<Binding> bindings = bindingsOf(options, resolveOp);
   for (const auto& [key, value] : flags) {
     const auto binding = std::ranges::find(bindings, key, &Binding::key);
-    if (binding == bindings.end()) throw unknownName("flag", key, flagNames());
+    if (binding == bindings.end()) {
+      refuseInductorOption(key);
+      throw unknownName("flag", key, flagNames());
+    }
     try {
       binding->set(value);
     } catch (const BadInput& error) {
       throw BadInput(key, ": ", error.what());
     }
   }
+  // Comparing with ATen needs ATen's random numbers.
+  options.fallbackRandom |= options.verify;
   return options;
 }
 

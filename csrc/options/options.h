@@ -43,25 +43,10 @@ struct Options {
   bool atomicAdd = false;
   bool fallbackRandom = false;
   bool freezeWeights = false;
+  bool memoryPool = true;
   bool strict = false;
   bool verify = false;
   bool dumpAsText = false;
-};
-
-// All that enable_pass and disable_pass can name, as "stage.pass". Any other pass always runs.
-inline constexpr std::string_view kOptionalPasses[] = {
-    "library.fold_batch_norm",
-    "library.channels_last",
-    "library.route",
-    "expand.drop_copies",
-    "simplify.relax_precision",
-    "simplify.simplify",
-    "simplify.cse",
-    "fusion.merge",
-    "fusion.stitch",
-    "fusion.recompute",
-    "fusion.horizontal",
-    "fusion.parallel",
 };
 
 // Applies enable_pass and disable_pass to the pass `stage`.`name`.

@@ -50,6 +50,17 @@ TEST(Flags, MistakesNameTheNearestSpelling) {
   expectError("opt_level=2", "write --key=value");
 }
 
+TEST(Flags, InductorsOptionsNameTheirTwins) {
+  expectError("--freezing", "did you mean 'freeze_weights'");
+  expectError("--max_autotune_gemm", "did you mean 'mode=max-autotune'");
+  expectError("--triton.cudagraphs", "did you mean 'mode=reduce-overhead'");
+  expectError("--triton.unique_kernel_names", "gk has none like it");
+}
+
+TEST(Flags, VerifyImpliesAtensRandomNumbers) {
+  EXPECT_TRUE(parse("--verify --fallback_random=false").fallbackRandom);
+}
+
 TEST(Flags, TextIsCanonicalAndParsesBack) {
   EXPECT_EQ(toText(Options{}), "");
   const std::string text =
