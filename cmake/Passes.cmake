@@ -1,4 +1,6 @@
 gk_layer(options options)
-gk_layer(passes passes gk_ir gk_options)
+gk_layer(aten aten)
+gk_test(aten gk_aten)
+gk_layer(passes passes gk_ir gk_options gk_aten)
 gk_test(options gk_passes)
 gk_test(passes gk_passes)

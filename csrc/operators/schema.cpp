@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "aten/facts.h"
 #include "regions/vocabulary.h"
 #include "support/error.h"
 
@@ -105,7 +106,7 @@ Call completed(Call call) {
       continue;
     throw BadInput(misfit(call, formals[i]));
   }
-  call.aliases = secretlyAliases(call.target) ||
+  call.aliases = hasUndeclaredAlias(call.target) ||
                  std::ranges::any_of(schema.returns(), &c10::Argument::alias_info);
   return call;
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "aten/facts.h"
 #include "options/options.h"
 #include "plan/building.h"
 
@@ -35,12 +36,10 @@ void markWrittenInputs(Plan& plan) {
   }
 }
 
-// The "out" overloads of these ops run the same code, so their results can skip the page faults.
+// Pooled memory spares the result its page faults.
 bool takesPooledMemory(const Step& call) {
-  constexpr std::string_view kOps[] = {"aten.mm.default", "aten.addmm.default", "aten.bmm.default",
-                                       "aten.baddbmm.default"};
   const Type& type = call.node->type;
-  return std::ranges::count(kOps, call.node->call->target) > 0 && call.bindings.empty() &&
+  return hasUsefulOutOverload(call.node->call->target) && call.bindings.empty() &&
          type.isTensor() && type.dtype != DType::Other && type.device.kind == Device::Kind::Cpu;
 }
 

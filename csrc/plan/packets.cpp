@@ -2,10 +2,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "aten/flag_names.h"
 #include "ir/text.h"
 #include "loops/lower.h"
 #include "options/options.h"
-#include "passes/op_names.h"
 #include "plan/building.h"
 #include "support/error.h"
 

@@ -4,9 +4,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "passes/op_names.h"
+#include "aten/facts.h"
+#include "aten/flag_names.h"
 #include "regions/format.h"
-#include "regions/vocabulary.h"
 #include "support/text.h"
 
 namespace gk {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "aten/facts.h"
 #include "passes/expand/policy.h"
-#include "passes/op_names.h"
 #include "regions/vocabulary.h"
 
 namespace gk {
@@ -46,9 +46,10 @@ class Casting {
 
   bool isAllowed(const Node& node, const Call& call) const {
     if (!isRegionCall(call)) return false;
-    const expanders::Expander* expander = expanders::table().find(call.target);
-    if (expander) return !expanders::findVeto(node, *expander, options_);
-    return scope_ == Scope::ClustersAndMatmuls && options_.optLevel > 0 && !call.keep;
+    if (isMatmul(call.target)) {
+      return scope_ == Scope::ClustersAndMatmuls && options_.optLevel > 0 && !call.keep;
+    }
+    return !expanders::findVeto(node, *expanders::table().find(call.target), options_);
   }
 
   // Whether it is an in-place op on a fresh tensor that nothing else reads.
@@ -56,8 +57,8 @@ class Casting {
     const std::optional<std::string> twin = outOfPlaceTwin(node.call->target);
     if (!twin || node.inputs.empty() || !operandsTravel(node)) return false;
     const Node& written = *node.input(0);
-    const bool isLibraryResult = written.call && roles[written.id] == Role::Foreign &&
-                                 isLibraryOp(flagNameOf(written.call->target));
+    const bool isLibraryResult =
+        written.call && roles[written.id] == Role::Foreign && isLibraryOp(written.call->target);
     return (roles[written.id] == Role::Work || isLibraryResult) && hasOneReader(written) &&
            isAllowed(node, {*twin});
   }
@@ -73,7 +74,7 @@ class Casting {
   }
 
   static bool mayAlias(const Node& node) {
-    return node.call->aliases || secretlyAliases(node.call->target);
+    return node.call->aliases || hasUndeclaredAlias(node.call->target);
   }
 
   // A position that changes from call to call, such as a loop's counter, cannot be proven in

@@ -11,7 +11,7 @@ namespace gk {
 // The list of an operator's arguments in which a value can travel.
 enum class Carrier : uint8_t { Tensor, Integer, Real, None };
 
-// What a region takes in besides the calls that have expanders.
+// Whether a region takes in matmuls, besides the other calls that have expanders.
 enum class Scope : uint8_t { Clusters, ClustersAndMatmuls };
 
 enum class Role : uint8_t {

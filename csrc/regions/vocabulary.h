@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "ir/call.h"
 
 // The ATen calls that a region is made of. A region is a pure function of its inputs, so it can be
@@ -19,16 +16,8 @@ bool isIdleDropout(const Call& call);
 // random. Callers check against the schema that it writes nothing.
 bool isRegionCall(const Call& call);
 
-// What some ops do although their schemas do not say so.
-bool secretlyAliases(const std::string& target);
+// Whether it writes to an operand although its schema does not say so.
 bool secretlyMutates(const Call& call);
-
-// Whether it changes the dtype, device or layout, and returns its operand if they are right
-// already.
-bool isConversion(const std::string& target);
-
-// "aten.relu.default" for "aten.relu_.default", for the ops whose two forms take equal arguments.
-std::optional<std::string> outOfPlaceTwin(const std::string& target);
 
 // How many of a call's operands, from the first on, its result can be differentiated by.
 size_t differentiableOperands(const Call& call, size_t operands);

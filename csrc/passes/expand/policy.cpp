@@ -1,7 +1,8 @@
 #include "passes/expand/policy.h"
-#include "passes/op_names.h"
 
 #include <algorithm>
+
+#include "aten/facts.h"
 
 namespace gk::expanders {
 namespace {
@@ -46,7 +47,7 @@ std::optional<std::string> findVeto(const Node& call, const Expander& expander,
 }
 
 std::string explainMissingExpander(const Call& call) {
-  if (isLibraryOp(flagNameOf(call.target))) return "it is a library op";
+  if (isLibraryOp(call.target)) return "it is a library op";
   if (call.effect == Effect::Barrier) return "it mutates, asserts or gives a data-dependent size";
   if (call.target.starts_with("py.")) return "it is arithmetic on the host";
   if (call.target.starts_with("python.")) return "it is Python code";

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "passes/op_names.h"
+#include "aten/flag_names.h"
 
 namespace gk::expanders {
 

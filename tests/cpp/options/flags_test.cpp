@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "aten/flag_names.h"
 #include "passes/op_names.h"
 #include "passes/pass.h"
 #include "support/error.h"
