@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "codegen/cpu/target.h"
+#include "options/options.h"
 #include "python/bridge.h"
 #include "python/cuda.h"
 #include "python/operators.h"
