@@ -51,6 +51,7 @@ if(GK_BUILD_TESTS)
     INTERFACE GK_EMULATOR_LIBRARY="$<TARGET_FILE:gk_emulator>")
 
   gk_test(cuda gk_driver gk_fusion gk_emulator)
+  target_sources(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/csrc/runtime/cuda/recordable.cpp)
   # The emulator compiles kernels with AddressSanitizer wherever the process has it.
   if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
     target_link_options(cuda_test PRIVATE -fsanitize=address)

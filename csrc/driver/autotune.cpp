@@ -25,8 +25,8 @@ constexpr int64_t kFewestElements = 1 << 16;
 constexpr float kLeastGain = 1.02F;
 
 // All that decides how fast a plan runs.
-std::string fingerprintOf(const Plan& plan) {
-  return join(plan.launches, "\n", [](const KernelLaunch& launch) {
+std::string fingerprintOf(const LaunchPlan& plan) {
+  return join(plan.launches, "\n", [](const GridLaunch& launch) {
     return str(launch.source, launch.blocks, ' ',
                std::string_view(launch.arguments.data(), launch.arguments.size()));
   });
@@ -95,7 +95,7 @@ Autotuner::Autotuner(Gpu& gpu, const Planner& planner, std::span<const Geometry>
   }
   std::set<std::string> seen;
   for (const Tuning& tuning : tunings) {
-    Plan plan = planner.plan(geometries, {.tuning = tuning});
+    LaunchPlan plan = planner.plan(geometries, {.tuning = tuning});
     if (!seen.insert(fingerprintOf(plan)).second) continue;
     candidates_.push_back(
         {tuning, std::make_shared<Variant>(gpu, std::move(plan), planner.usesFastMath(),

@@ -7,9 +7,9 @@
 namespace gk::cuda {
 
 enum class Urgency : uint8_t {
-  Awaited,     // a call cannot go on without it
-  Faster,      // calls go on, more slowly
-  Precaution,  // some later call may need it
+  Awaited,      // a call cannot go on without it
+  Upgrade,      // calls go on with slower code
+  Speculative,  // some later call may need it
 };
 
 // `task` must not throw, and is dropped if the process exits first.

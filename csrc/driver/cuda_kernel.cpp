@@ -26,7 +26,7 @@ bool isDynamic(const Kernel& kernel) {
 struct Context {
   VariantPointer makeVariant(std::span<const Geometry> geometries,
                              const PlanRequest& request) const {
-    const Urgency urgency = startsGeneric && !request.generic ? Urgency::Faster : Urgency::Awaited;
+    const Urgency urgency = startsGeneric && !request.generic ? Urgency::Upgrade : Urgency::Awaited;
     return std::make_shared<Variant>(gpu, planner.plan(geometries, request), planner.usesFastMath(),
                                      urgency);
   }
@@ -149,7 +149,7 @@ std::unique_ptr<DeviceKernel> makeKernel(Gpu& gpu, std::shared_ptr<const Kernel>
       for (const std::string& source : planner.genericSources(split)) {
         context->genericModules.push_back(
             gpu.moduleFor(source, planner.name(), planner.usesFastMath(),
-                          split ? Urgency::Precaution : Urgency::Awaited));
+                          split ? Urgency::Speculative : Urgency::Awaited));
       }
     }
   }

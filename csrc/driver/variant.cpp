@@ -8,9 +8,9 @@
 
 namespace gk::cuda {
 
-Variant::Variant(Gpu& gpu, Plan plan, bool fastMath, Urgency urgency)
+Variant::Variant(Gpu& gpu, LaunchPlan plan, bool fastMath, Urgency urgency)
     : gpu_(gpu), plan_(std::move(plan)) {
-  for (KernelLaunch& launch : plan_.launches) {
+  for (GridLaunch& launch : plan_.launches) {
     modules_.push_back(gpu.moduleFor(std::move(launch.source), launch.name, fastMath, urgency));
   }
 }
@@ -57,7 +57,7 @@ void Variant::run(std::span<void* const> buffers, CUstream stream) const {
 
   thread_local std::vector<char> arguments;
   for (size_t i = 0; i < functions_.size(); ++i) {
-    const KernelLaunch& launch = plan_.launches[i];
+    const GridLaunch& launch = plan_.launches[i];
     arguments = launch.arguments;
     for (const auto& [position, address] : launch.patches) {
       const CUdeviceptr pointer = address.buffer < 0 ? workspaceStart + address.workspaceOffset

@@ -15,7 +15,7 @@ namespace gk::cuda {
 class Variant {
  public:
   // Starts to compile.
-  Variant(Gpu& gpu, Plan plan, bool fastMath, Urgency urgency);
+  Variant(Gpu& gpu, LaunchPlan plan, bool fastMath, Urgency urgency);
 
   bool isCompiled() const;
   // Waits for the compiler. Throws Unsupported if that fails. Needs a Gpu::Scope, as does run().
@@ -25,13 +25,13 @@ class Variant {
   std::vector<int> misaligned(std::span<void* const> buffers) const;
   void run(std::span<void* const> buffers, CUstream stream) const;
 
-  const Plan& plan() const { return plan_; }
+  const LaunchPlan& plan() const { return plan_; }
   std::string source() const;
 
  private:
   Gpu& gpu_;
   // Its sources have moved into the modules.
-  Plan plan_;
+  LaunchPlan plan_;
   std::vector<std::shared_ptr<Module>> modules_;
 
   mutable std::mutex mutex_;

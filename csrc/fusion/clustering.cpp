@@ -7,6 +7,7 @@
 
 #include "fusion/cost.h"
 #include "loops/fragment.h"
+#include "loops/sweeps.h"
 
 namespace gk {
 namespace {

@@ -4,6 +4,9 @@
 #include <limits>
 #include <map>
 
+#include "loops/cost.h"
+#include "loops/sweeps.h"
+
 namespace gk {
 namespace {
 
@@ -14,17 +17,9 @@ constexpr double kExposedShare = 0.25;
 // What is the same for every element is computed once per loop or thread.
 constexpr double kInvariantShare = 0.125;
 // A reduction cannot transpose in tiles, so bytes that lie the other way cost this much more.
-constexpr double kAgainstTheGrain = 4;
+constexpr double kStridedBytesPenalty = 4;
 // Sums across rows keep an accumulator per column.
 constexpr double kMostColumnSums = 16384;
-
-int passesOver(const LoopNest& nest) {
-  int passes = 1;
-  for (const Instr& instr : nest.body) {
-    if (instr.perElement) passes = std::max(passes, instr.depth + 1);
-  }
-  return passes;
-}
 
 class Estimate {
  public:
@@ -37,7 +32,8 @@ class Estimate {
       varies.push_back((instr.index >= 0 && reach(instr) > 1) ||
                        std::ranges::any_of(instr.operands,
                                            [&](ValueId x) { return x != kNoValue && varies[x]; }));
-      operations_ += costOf(instr) * runs(instr) * (varies.back() ? 1 : kInvariantShare);
+      operations_ +=
+          costOf(instr) * widthFactor(instr) * runs(instr) * (varies.back() ? 1 : kInvariantShare);
       if (instr.buffer >= 0) addAccess(instr);
     }
   }
@@ -51,12 +47,13 @@ class Estimate {
     double loaded = 0;
     for (const auto& [buffer, bytes] : loaded_) loaded += bytes;
     double workers = machine.workers;
-    if (const int passes = passesOver(nest_); passes > 1) {
+    if (const int sweeps = sweepCount(nest_); sweeps > 1) {
       const double rows = std::max(geometry_.rows(), 1.0);
       workers = std::min(workers, rows / lanes);
-      if (loaded / rows * lanes > machine.rowCacheBytes) loaded *= passes;
+      if (loaded / rows * lanes > machine.rowCacheBytes) loaded *= sweeps;
     }
-    const double bytes = loaded + stored_ + kAgainstTheGrain * std::min(alongRows_, acrossRows_);
+    const double bytes =
+        loaded + stored_ + kStridedBytesPenalty * std::min(alongRows_, acrossRows_);
     const auto [shorter, longer] = std::minmax(
         {bytes / machine.bytesPerNanosecond, operations_ / machine.operationsPerNanosecond});
     const double work = longer + kExposedShare * shorter;
@@ -64,15 +61,8 @@ class Estimate {
   }
 
  private:
-  static double costOf(const Instr& instr) {
-    if (instr.kind == Kind::Constant) return 0;
-    const bool isGather = instr.kind == Kind::Load && instr.operands[0] != kNoValue;
-    const Cost cost = instr.kind == Kind::Compute ? defOf(instr.op).cost
-                      : isGather                  ? kDivision
-                                                  : kCheap;
-    return byteWidth(instr.dtype) == 8 ? 2.0 * static_cast<double>(cost)
-                                       : static_cast<double>(cost);
-  }
+  // A vector holds half as many 64-bit values.
+  static double widthFactor(const Instr& instr) { return byteWidth(instr.dtype) == 8 ? 2 : 1; }
 
   double runs(const Instr& instr) const {
     const bool perElement = instr.perElement || instr.kind == Kind::Reduce;
@@ -143,7 +133,5 @@ double estimateTime(const std::vector<LoopNest>& nests, const Graph& graph,
   for (const LoopNest& nest : nests) time += Estimate(nest, graph).time(machine);
   return time;
 }
-
-bool revisitsRows(const LoopNest& nest) { return passesOver(nest) > 1; }
 
 }  // namespace gk

@@ -15,7 +15,7 @@ struct Machine {
   double workers, bytesPerNanosecond, operationsPerNanosecond;
   // Less work than this is not shared out.
   double grainNanoseconds;
-  // What a worker can keep at hand between passes over a row.
+  // What a worker can keep at hand between sweeps over a row.
   double rowCacheBytes;
   // How many rows a worker takes together where they lie side by side in memory.
   double lanes;
@@ -26,8 +26,5 @@ const Machine& machineOf(Device device);
 // Nanoseconds for one launch of nests that lowerFragment() made from `graph`, at the sizes' hints.
 // Infinite for a nest that no schedule runs well.
 double estimateTime(const std::vector<LoopNest>& nests, const Graph& graph, const Machine& machine);
-
-// Whether it walks a row again after reducing it.
-bool revisitsRows(const LoopNest& nest);
 
 }  // namespace gk

@@ -56,7 +56,7 @@ Node* foldCastChain(Builder& b, const Node& outer) {
 }
 
 // The other operand of a commutative op, if one is `identity`.
-Node* besides(const Node& node, double identity) {
+Node* otherOperand(const Node& node, double identity) {
   if (isSplat(node.input(1), identity)) return node.input(0);
   return isSplat(node.input(0), identity) ? node.input(1) : nullptr;
 }
@@ -76,25 +76,25 @@ Node* foldIdentity(Builder& b, const Node& node) {
     case Op::Cast:
       return foldCastChain(b, node);
     case Op::Add:
-      return besides(node, -0.0);
+      return otherOperand(node, -0.0);
     case Op::Sub:
       return isSplat(node.input(1), 0.0) ? x : nullptr;
     case Op::Mul:
-      return besides(node, 1);
+      return otherOperand(node, 1);
     case Op::Div: {
       if (isSplat(node.input(1), 1)) return x;
       const double divisor = std::get<double>(splatOf(node.input(1)).value_or(0.0));
       return hasExactReciprocal(divisor) ? multiplyByReciprocal(b, node, divisor) : nullptr;
     }
     case Op::Fma: {
-      Node* factor = besides(node, 1);
+      Node* factor = otherOperand(node, 1);
       return factor ? b.pointwise(Op::Add, {factor, node.input(2)}) : nullptr;
     }
     case Op::And:
-      return besides(node, -1);
+      return otherOperand(node, -1);
     case Op::Or:
     case Op::Xor:
-      return besides(node, 0);
+      return otherOperand(node, 0);
     case Op::Neg:
     case Op::Not:
       return x->op == node.op ? x->input(0) : nullptr;

@@ -51,6 +51,7 @@ Value atan2(Value y, Value x);
 Value hypot(Value x, Value y);
 
 inline Value sqrt(Value x) { return apply(Code::Sqrt, x); }
+inline Value isNan(Value x) { return x != x; }  // NOLINT(misc-redundant-expression)
 // Both keep a NaN in `x`.
 inline Value atMost(Value x, double limit) { return apply(Code::Smaller, limit, x); }
 inline Value atLeast(Value x, double limit) { return apply(Code::Larger, limit, x); }

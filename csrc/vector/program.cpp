@@ -40,6 +40,7 @@ void print(std::ostream& out, const Instruction& instruction) {
     out << '.' << kCodeNames[static_cast<int>(instruction.combiner)];
   }
   if (code == Code::Load && instruction.uniform) out << ".uniform";
+  if (instruction.compensated) out << ".compensated";
   if (instruction.streaming) out << ".streaming";
   if (code == Code::Load || code == Code::Gather || code == Code::Store) {
     out << '.' << kStorageNames[static_cast<int>(instruction.storage)];

@@ -67,6 +67,9 @@ struct Instruction {
   int stream = kNone;
   Storage storage = Storage::Bits32;
   Code combiner = Code::Add;
+  // An Accumulate or Reduce that adds f64s, and adds what each addition to a total rounds off to
+  // the next stream. A Reduce does not so correct its groups of four, nor the folding of its lanes.
+  bool compensated = false;
   // The same in every column of a row.
   bool uniform = false;
   // A store that may bypass the caches. Other threads see it only after a fence.

@@ -122,6 +122,17 @@ void accumulate(const Arguments& arguments) {
   if (arguments.result != nullptr) __builtin_memcpy(arguments.result, totals, count * sizeof(T));
 }
 
+inline void addCompensated(double* __restrict totals, double* __restrict errors,
+                           const double* __restrict terms, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) errors[i] += addWithError(totals[i], terms[i]);
+}
+
+inline void accumulateCompensated(const Arguments& arguments) {
+  addCompensated(static_cast<double*>(arguments.memory), static_cast<double*>(arguments.errors),
+                 input<double>(arguments, 0), arguments.count);
+}
+
 template <Code combiner, typename T>
 void scan(const Arguments& arguments) {
   T total = *static_cast<T*>(arguments.memory);
@@ -132,42 +143,61 @@ void scan(const Arguments& arguments) {
   *static_cast<T*>(arguments.memory) = total;
 }
 
-template <Code combiner, typename Total, typename T>
-inline void fold(Total* __restrict totals, const T* __restrict values, int64_t count) {
+// Calls take(vector, lanes) for each vector that a Reduce combines into its totals.
+template <Code combiner, typename T, typename Take>
+inline void fold(const T* __restrict values, int64_t count, Take take) {
   static_assert(vec::kFoldVectors == 4);
   // One loop for each step: the compiler does not vectorise a chain of NaN-aware maxima.
-  const auto combine = []<typename U>(U* result, const U* a, const T* b, int64_t lanes) {
-    generate(result, lanes, [=](int64_t i) { return binary<combiner, U>(a[i], b[i]); });
+  const auto combine = [](T* result, const T* a, const T* b) {
+    generate(result, kLanes, [=](int64_t i) { return binary<combiner>(a[i], b[i]); });
   };
   for (; count >= 4 * kLanes; count -= 4 * kLanes, values += 4 * kLanes) {
     T low[kLanes];
     T high[kLanes];
-    combine(low, values, values + kLanes, kLanes);
-    combine(high, values + 2 * kLanes, values + 3 * kLanes, kLanes);
-    combine(low, low, high, kLanes);
-    combine(totals, totals, low, kLanes);
+    combine(low, values, values + kLanes);
+    combine(high, values + 2 * kLanes, values + 3 * kLanes);
+    combine(low, low, high);
+    take(low, kLanes);
   }
-  for (; count >= kLanes; count -= kLanes, values += kLanes)
-    combine(totals, totals, values, kLanes);
-  combine(totals, totals, values, count);
+  for (; count >= kLanes; count -= kLanes, values += kLanes) take(values, kLanes);
+  take(values, count);
 }
 
 template <Code combiner, typename Total, typename T>
 void reduce(const Arguments& arguments) {
-  fold<combiner>(static_cast<Total*>(arguments.result), input<T>(arguments, 0), arguments.count);
+  Total* __restrict totals = static_cast<Total*>(arguments.result);
+  fold<combiner>(input<T>(arguments, 0), arguments.count, [=](const T* terms, int64_t lanes) {
+    generate(totals, lanes,
+             [=](int64_t i) { return binary<combiner, Total>(totals[i], terms[i]); });
+  });
+}
+
+inline void reduceCompensated(const Arguments& arguments) {
+  auto* totals = static_cast<double*>(arguments.result);
+  fold<Code::Add>(input<double>(arguments, 0), arguments.count,
+                  [=](const double* terms, int64_t lanes) {
+                    addCompensated(totals, totals + kLanes, terms, lanes);
+                  });
 }
 
 template <Code combiner, typename T, int Half = kLanes / 2>
+inline T foldLanes(T* lanes) {
+  generate(lanes, Half, [=](int64_t i) { return binary<combiner>(lanes[i], lanes[i + Half]); });
+  if constexpr (Half > 1) return foldLanes<combiner, T, Half / 2>(lanes);
+  return lanes[0];
+}
+
+template <Code combiner, typename T>
 void finishReduce(const Arguments& arguments) {
-  T* totals = static_cast<T*>(arguments.result);
-  if constexpr (Half > 0) {
-    generate(totals, Half,
-             [=](int64_t i) { return binary<combiner>(totals[i], totals[i + Half]); });
-    finishReduce<combiner, T, Half / 2>(arguments);
-  } else {
-    T* memory = static_cast<T*>(arguments.memory);
-    *memory = binary<combiner>(*memory, totals[0]);
-  }
+  T* memory = static_cast<T*>(arguments.memory);
+  *memory = binary<combiner>(*memory, foldLanes<combiner>(static_cast<T*>(arguments.result)));
+}
+
+inline void finishCompensated(const Arguments& arguments) {
+  auto* totals = static_cast<double*>(arguments.result);
+  const double error =
+      addWithError(*static_cast<double*>(arguments.memory), foldLanes<Code::Add>(totals));
+  *static_cast<double*>(arguments.errors) += foldLanes<Code::Add>(totals + kLanes) + error;
 }
 
 inline void require(const Arguments& arguments) {

@@ -171,6 +171,7 @@ Routine find(const Instruction& instruction) {
     case Code::Store:
       return byStorage(storage, []<typename T>(T) -> Routine { return store<T>; });
     case Code::Accumulate:
+      if (instruction.compensated) return accumulateCompensated;
       return byCombiner(instruction, []<Code code, typename T>(Tag<code>, T) -> Routine {
         return accumulate<code, T>;
       });
@@ -179,6 +180,7 @@ Routine find(const Instruction& instruction) {
         return scan<code, T>;
       });
     case Code::Reduce:
+      if (instruction.compensated) return reduceCompensated;
       if (instruction.type != instruction.operandType) return reduce<Code::Add, double, float>;
       return byCombiner(instruction, []<Code code, typename T>(Tag<code>, T) -> Routine {
         return reduce<code, T, T>;
@@ -200,6 +202,7 @@ Routine find(const Instruction& instruction) {
 }
 
 Routine findFinish(const Instruction& reduce) {
+  if (reduce.compensated) return finishCompensated;
   return byCombiner(
       reduce, []<Code code, typename T>(Tag<code>, T) -> Routine { return finishReduce<code, T>; });
 }

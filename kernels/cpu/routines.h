@@ -14,6 +14,8 @@ struct Arguments {
   const void* inputs[4];
   // The stream, at the first of the columns.
   void* memory;
+  // Likewise the next stream, for an instruction that is compensated.
+  void* errors;
   int64_t count;
   // Bit i says that input i is the same in every lane, and holds only the first. Only the
   // routines of arithmetic instructions, from Add to ToHalf, heed it.
@@ -34,9 +36,9 @@ struct Routines {
   // The f32 lanes of a vector. The order of a Reduce depends on it.
   int lanes;
   // Runs an instruction for `count` columns of one row. For a Reduce, `result` is the vector of
-  // totals, and a count that is not a whole number of groups ends the row. A Require leaves a
-  // nonzero i32 in `result` if it fails. Constant and Position have no routine, and a Column starts
-  // from `memory`, read as a number.
+  // totals, followed by that of any errors, and a count that is not a whole number of groups ends
+  // the row. A Require leaves a nonzero i32 in `result` if it fails. Constant and Position have no
+  // routine, and a Column starts from `memory`, read as a number.
   Routine (*find)(const vec::Instruction& instruction);
   // Folds a Reduce's totals, `result`, into its stream.
   Routine (*findFinish)(const vec::Instruction& reduce);

@@ -106,6 +106,14 @@ inline T binary(T a, T b) {
     return shift<code>(a, b);
 }
 
+// Adds `term` to `total`, and returns exactly what that rounded off: Knuth's two-sum.
+inline double addWithError(double& total, double term) {
+  const double before = total;
+  total += term;
+  const double added = total - before;
+  return (before - (total - added)) + (term - added);
+}
+
 template <Code code, typename T>
 inline int32_t compare(T a, T b) {
   if constexpr (code == Code::Eq) return a == b ? -1 : 0;

@@ -14,8 +14,10 @@ constexpr int64_t kWidest = 8;
 constexpr int64_t kLookaheadBytes = 4096;
 
 Routine mergeOf(const Accumulator& accumulator, const Routines& routines) {
-  return routines.find(
-      {.code = vec::Code::Accumulate, .type = accumulator.type, .combiner = accumulator.combiner});
+  return routines.find({.code = vec::Code::Accumulate,
+                        .type = accumulator.type,
+                        .combiner = accumulator.combiner,
+                        .compensated = accumulator.compensated});
 }
 
 class Binder {

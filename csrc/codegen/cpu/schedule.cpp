@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "codegen/cpu/loop.h"
+#include "loops/sweeps.h"
 #include "support/text.h"
 
 // The constants were tuned on Zen 4 and Zen 5, with 1 MiB of L2 a core.
@@ -32,25 +33,38 @@ constexpr int64_t kFewBlocksPerThread = 8;
 // there are so many threads that their own caches hold it all.
 constexpr double kStreamedBytes = 16 << 20;
 constexpr double kStreamedBytesPerThread = 2 << 20;
+// Tiles are cut at whole groups of the widest vectors.
+constexpr int64_t kColumnMultiple = 64;
+// Past this many instructions a lane, even a small tile hides the cost of setting it up.
+constexpr int kCostlyPoint = 16;
+// Hoisting stores and reloads a value, which pays only if this many rows share it.
+constexpr int64_t kFewestSharingRows = 8;
+// Rows are split where whole groups would keep the threads this much longer than an even share.
+constexpr double kMostImbalance = 1.25;
+
+// A core, for estimates in cycles.
+constexpr int kInstructionsPerCycle = 2;
+constexpr int kBytesPerCycle = 32;
+constexpr int kCyclesToStartRow = 4;
+constexpr int kCyclesToFoldLanes = 8;
+// Copying one element to or from a dense tile. Past kNearStride, each costs a cache line.
+constexpr int64_t kNearStride = 4;
+constexpr double kNearCopyCycles = 0.5;
+constexpr double kFarCopyCycles = 1.5;
+constexpr double kStoreCopyFactor = 1.5;
+// The lanes leave the last axis only for one that costs less than this share of it.
+constexpr double kClearlyCheaper = 0.9;
+// Keeps sums of estimates far from overflow.
+constexpr double kMostCycles = 1e15;
 
 bool touchesMemory(const Instr& instr) {
   return instr.kind == Kind::Load || instr.kind == Kind::Store;
 }
 
-// Vector instructions.
-int costOf(const Instr& instr, int lanes) {
-  if (instr.kind == Kind::Constant) return 0;
-  if (instr.kind == Kind::Scan) return 4 * lanes;
-  if (instr.kind != Kind::Compute) return 2;
-  const OpDef& def = defOf(instr.op);
-  const bool scalar = def.cpu == nullptr && def.cost > kCheap;
-  return scalar ? def.cost * lanes : def.cost;
-}
-
 // The size of `extent`'s pieces, cut evenly to about `limit` and to whole vectors.
 int64_t evenPiece(int64_t extent, int64_t limit) {
   if (extent <= limit) return std::max<int64_t>(extent, 1);
-  return roundUp(divideUp(extent, divideUp(extent, limit)), 64);
+  return roundUp(divideUp(extent, divideUp(extent, limit)), kColumnMultiple);
 }
 
 class ScheduleChooser {
@@ -59,7 +73,7 @@ class ScheduleChooser {
                   int threads)
       : kernel_(kernel), nest_(nest), lanes_(lanes), threads_(threads) {
     geometry_ = std::move(geometry);
-    for (const Instr& instr : nest.body) vectorCost_ += costOf(instr, lanes);
+    for (const Instr& instr : nest.body) vectorCost_ += costOf(instr, pricesFor(lanes));
   }
 
   Schedule run() {
@@ -121,8 +135,9 @@ class ScheduleChooser {
     }
     const double points = static_cast<double>(geometry_.rows()) *
                           static_cast<double>(std::max<int64_t>(geometry_.rowLength(), 1));
-    schedule_.cycles =
-        static_cast<int64_t>(std::min(1e15, points * vectorCost_ / (2 * lanes_) + bytes_ / 32)) + 1;
+    const double cycles =
+        points * vectorCost_ / (kInstructionsPerCycle * lanes_) + bytes_ / kBytesPerCycle;
+    schedule_.cycles = static_cast<int64_t>(std::min(kMostCycles, cycles)) + 1;
   }
 
   bool isTransferred(const Instr& instr, int columnAxis) const {
@@ -145,17 +160,21 @@ class ScheduleChooser {
   double laneCost(int axis, int folds) const {
     const int64_t columns = std::max<int64_t>(extent(axis), 1);
     const auto vectors = static_cast<double>(divideUp(columns, lanes_));
-    double cost = (vectors * vectorCost_ / 2 + 4 + 8 * folds) / static_cast<double>(columns);
+    const double rowCycles = vectors * vectorCost_ / kInstructionsPerCycle + kCyclesToStartRow +
+                             kCyclesToFoldLanes * folds;
+    double cost = rowCycles / static_cast<double>(columns);
     for (const Instr& instr : nest_.body) {
       if (!isTransferred(instr, axis)) continue;
-      const int64_t step = std::abs(stride(instr, axis));
-      // Stores are the dearer to copy, and far elements each cost a cache line.
-      cost += (instr.kind == Kind::Store ? 1.5 : 1) * (step <= 4 ? 0.5 : 1.5);
+      const bool isNear = std::abs(stride(instr, axis)) <= kNearStride;
+      cost += (isNear ? kNearCopyCycles : kFarCopyCycles) *
+              (instr.kind == Kind::Store ? kStoreCopyFactor : 1);
     }
     return cost;
   }
 
-  int64_t tilePoints() const { return vectorCost_ > 16 * lanes_ ? kSmallTile : kTilePoints; }
+  int64_t tilePoints() const {
+    return vectorCost_ > kCostlyPoint * lanes_ ? kSmallTile : kTilePoints;
+  }
 
   void tilePlane(Plane plane, int64_t maxColumns) {
     pattern_.transposes = transposes(plane);
@@ -183,7 +202,8 @@ class ScheduleChooser {
   void tilePointwise() {
     int columnAxis = lastKept();
     for (int axis = lastKept() - 1; axis >= 0; --axis) {
-      if (extent(axis) > 1 && laneCost(axis, 0) < 0.9 * laneCost(columnAxis, 0)) columnAxis = axis;
+      if (extent(axis) > 1 && laneCost(axis, 0) < kClearlyCheaper * laneCost(columnAxis, 0))
+        columnAxis = axis;
     }
     moveAxis(columnAxis, lastKept());
     moveAxis(pointwiseRowAxis(), lastKept() - 1);
@@ -207,10 +227,10 @@ class ScheduleChooser {
       for (const ValueId operand : instr.operands)
         value = value || (operand != kNoValue && varies[operand]);
       varies.push_back(value);
-      pays = pays ||
-             (!value && (costOf(instr, lanes_) >= kDivision || isTransferred(instr, lastKept())));
+      pays = pays || (!value && (costOf(instr, pricesFor(lanes_)) >= kDivision ||
+                                 isTransferred(instr, lastKept())));
     }
-    if (!pays || extent(rowAxis) < 8) return false;
+    if (!pays || extent(rowAxis) < kFewestSharingRows) return false;
     pattern_.perElement = std::move(varies);
     return true;
   }
@@ -246,15 +266,10 @@ class ScheduleChooser {
     pattern_.orientation = Orientation::Outer;
     schedule_.elementPlane = {lastReduced(), lastKept()};
     int64_t columns = kOuterColumns;
-    const int64_t cachedColumns =
-        kCachedPoints / std::max<int64_t>(geometry_.rowLength(), 1) / 64 * 64;
-    if (revisitsElements() && cachedColumns > 0) columns = std::min(columns, cachedColumns);
+    const int64_t cachedColumns = kCachedPoints / std::max<int64_t>(geometry_.rowLength(), 1) /
+                                  kColumnMultiple * kColumnMultiple;
+    if (revisitsRows(nest_) && cachedColumns > 0) columns = std::min(columns, cachedColumns);
     tilePlane(schedule_.elementPlane, columns);
-  }
-
-  bool revisitsElements() const {
-    return std::ranges::any_of(
-        nest_.body, [](const Instr& instr) { return instr.perElement && instr.depth > 0; });
   }
 
   int64_t tileCount(int firstAxis, int endAxis) const {
@@ -298,7 +313,8 @@ class ScheduleChooser {
     if (nest_.has(Kind::StoreSum))
       s.groups = std::min(
           s.blocks, std::clamp<int64_t>(divideUp(geometry_.rows(), kRowsPerGroup), 1, kMaxGroups));
-    const bool uneven = 4 * roundUp(s.groups, threads) > 5 * s.groups;
+    const bool uneven = static_cast<double>(roundUp(s.groups, threads)) >
+                        kMostImbalance * static_cast<double>(s.groups);
     s.split = s.parts > 1 && uneven;
     pattern_.keepsValues = !s.split && s.blockRows() * length <= 2 * kCachedPoints;
   }

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "loops/cost.h"
 #include "loops/kernel.h"
 
 // How one call walks a loop nest.
@@ -71,6 +72,10 @@ struct Schedule {
   // An estimate for the whole nest, on one core.
   int64_t cycles = 0;
 };
+
+// In vector instructions.
+inline constexpr int kAccessCost = 2;
+constexpr Prices pricesFor(int lanes) { return {.access = kAccessCost, .serialLanes = lanes}; }
 
 // Less work than this is done sooner than another thread wakes.
 inline constexpr int64_t kCyclesPerThread = 24'000;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/cpu/values.h"
+#include "vector/ops.h"
 
 namespace gk::cpu {
 
@@ -97,6 +98,14 @@ Value SweepWriter::scan(const Accumulator& accumulator, Value value) {
   return combine(alongReduced_ ? Code::Scan : Code::Accumulate, Place::Partial, accumulator, value);
 }
 
+Value SweepWriter::total(Place place, const Accumulator& accumulator, DType dtype) {
+  const Value total = loadScratch(place, accumulator.slot, dtype);
+  if (!accumulator.compensated) return total;
+  // The errors of a sum that is not finite are NaN.
+  const Value corrected = total + loadScratch(place, accumulator.slot + 1, dtype);
+  return select(vec::isNan(corrected), total, corrected);
+}
+
 Sweep SweepWriter::finish() {
   sweep_.program = builder_.finish();
   return std::move(sweep_);
@@ -156,18 +165,21 @@ void SweepWriter::write(const Stream& stream, DType dtype, Value value, bool str
 }
 
 Value SweepWriter::combine(Code code, Place place, const Accumulator& accumulator, Value value) {
-  if (place == Place::Partial) sweep_.accumulators.push_back(accumulator);
+  if (place == Place::Partial) accumulator.appendTo(sweep_.accumulators);
   // A Reduce widens floats itself, once for every few vectors.
   if (code != Code::Reduce || !isFloat(value.type())) value = convert(value, accumulator.type);
-  const int stream =
-      streamOf({.place = place, .slot = accumulator.slot, .width = byteWidth(accumulator.type)});
+  const int width = byteWidth(accumulator.type);
+  const int stream = streamOf({.place = place, .slot = accumulator.slot, .width = width});
+  if (accumulator.compensated)
+    streamOf({.place = place, .slot = accumulator.slot + 1, .width = width});
   return builder_.add({.code = code,
                        .type = accumulator.type,
                        .operandType = value.type(),
                        .operands = {value.id(), kNone, kNone},
                        .stream = stream,
                        .storage = vec::storageOf(accumulator.type),
-                       .combiner = accumulator.combiner});
+                       .combiner = accumulator.combiner,
+                       .compensated = accumulator.compensated});
 }
 
 }  // namespace gk::cpu

@@ -29,6 +29,8 @@ class SweepWriter {
   // Combines `value` into an accumulator of a Partial or Sum place.
   void reduce(Stream::Place place, const Accumulator& accumulator, vec::Value value);
   vec::Value scan(const Accumulator& accumulator, vec::Value value);
+  // What a finished accumulator came to.
+  vec::Value total(Stream::Place place, const Accumulator& accumulator, DType dtype);
 
   Sweep finish();
 

@@ -4,6 +4,7 @@
 
 #include "codegen/cpu/sweep_writer.h"
 #include "codegen/cpu/values.h"
+#include "loops/sweeps.h"
 
 namespace gk::cpu {
 namespace {
@@ -14,11 +15,12 @@ using Over = Sweep::Over;
 using Place = Stream::Place;
 using Lookahead = Stream::Lookahead;
 
-// In vector instructions. Keeping a value for a later sweep costs a store and a load.
-constexpr int kAccessCost = 2;
+// Sweeps serve vectors of any width, and only rank costs.
+constexpr Prices kPrices = pricesFor(16);
+// Keeping a value for a later sweep costs a store and a load.
 constexpr int kKeepCost = 2 * kAccessCost;
 
-// As in eager, float sums and running products are carried in f64.
+// Float sums and running products are carried in f64.
 DType accumulatorTypeOf(const Instr& instr) {
   const bool widened =
       instr.op == Op::Sum || instr.op == Op::ScanSum || instr.op == Op::ScanProduct;
@@ -44,29 +46,48 @@ Value fromAccumulator(Value total, DType dtype) {
   return dtype == DType::Bool ? total > 0 : cast(total, dtype);
 }
 
+// No wider type can carry a sum of f64s, so its rounding errors are summed beside it.
+bool isCompensated(const Instr& instr, DType terms) {
+  const bool sums =
+      instr.kind == Kind::StoreSum || (instr.kind == Kind::Reduce && instr.op == Op::Sum);
+  return sums && terms == DType::F64;
+}
+
+// The schedule has the last word on what runs for each element.
+std::vector<Instr> bodyUnder(const Pattern& pattern, std::vector<Instr> body) {
+  for (size_t id = 0; id < body.size(); ++id) body[id].perElement = pattern.perElement[id];
+  return body;
+}
+
 class Lowering {
  public:
   Lowering(const Kernel& kernel, const LoopNest& nest, const Pattern& pattern)
-      : kernel_(kernel), nest_(nest), body_(nest.body), pattern_(pattern), homes_(body_.size()) {
-    for (ValueId id = 0; id < std::ssize(body_); ++id) {
-      const Instr& instr = body_[id];
-      if (instr.kind == Kind::Reduce || instr.kind == Kind::Scan)
-        homes_[id].accumulator = sweeps_.partialSlots++;
-      if (instr.kind == Kind::Reduce) lastSweep_ = std::max(lastSweep_, instr.depth - 1);
-      if (isElementStore(id)) lastSweep_ = std::max(lastSweep_, instr.depth);
-      maxDepth_ = std::max(maxDepth_, instr.depth);
-    }
+      : kernel_(kernel),
+        nest_(nest),
+        body_(bodyUnder(pattern, nest.body)),
+        pattern_(pattern),
+        homes_(body_.size()) {
+    for (ValueId id = 0; id < std::ssize(body_); ++id) assignAccumulator(id);
     sweeps_.rowSlots = sweeps_.partialSlots;
+    const auto keeps = [&](ValueId id, const std::vector<bool>& kept) {
+      return pattern.keepsValues && recomputeCost(id, kept) > kKeepCost;
+    };
+    plans_ = planSweeps(body_, {.keeps = keeps});
+    for (const SweepPlan& plan : plans_) {
+      for (const ValueId id : plan.saved) {
+        homes_[id].kept = sweeps_.keptSlots++;
+        homes_[id].keptSince = plan.depth;
+      }
+    }
   }
 
-  // The sweeps come first here, because they decide which values the row sweeps must leave them.
+  // Sweeps over elements are written first: they decide which values those over rows leave them.
   Sweeps run() {
-    planKeptValues();
-    std::vector<Sweep> sweeps;
-    for (int sweep = 0; sweep <= lastSweep_; ++sweep) sweeps.push_back(writeSweep(sweep));
-    for (int depth = 0; depth <= maxDepth_; ++depth) {
+    std::vector<Sweep> overElements(nest_.maxDepth() + 1);
+    for (const SweepPlan& plan : plans_) overElements[plan.depth] = writeSweep(plan);
+    for (int depth = 0; depth < std::ssize(overElements); ++depth) {
       append(writeRowSweep(depth));
-      if (depth <= lastSweep_) append(std::move(sweeps[depth]));
+      append(std::move(overElements[depth]));
     }
     append(writeSums());
     return std::move(sweeps_);
@@ -75,29 +96,29 @@ class Lowering {
  private:
   // Where a value waits between sweeps.
   struct Home {
-    int accumulator = -1;
+    Accumulator accumulator{};
     int row = -1;
     int kept = -1;
-    // The first sweep that computes it.
-    int sweep = -1;
+    // The depth of the sweep that fills `kept`.
+    int keptSince = -1;
   };
 
-  bool perElement(ValueId id) const {
-    return pattern_.perElement[id] && body_[id].kind != Kind::Reduce;
-  }
+  bool perElement(ValueId id) const { return body_[id].perElement; }
+  int lastDepth() const { return plans_.empty() ? -1 : plans_.back().depth; }
 
-  bool isElementStore(ValueId id) const {
-    return body_[id].kind == Kind::StoreSum || (body_[id].kind == Kind::Store && perElement(id));
-  }
-
-  // Stores wait for the last sweep, because their memory may be an operand's.
-  bool isRootOf(int sweep, ValueId id) const {
-    return body_[id].kind == Kind::Reduce ? body_[id].depth == sweep + 1
-                                          : sweep == lastSweep_ && isElementStore(id);
-  }
-
-  Accumulator accumulatorOf(ValueId id) const {
-    return {homes_[id].accumulator, combinerOf(body_[id].op), typeOf(accumulatorTypeOf(body_[id]))};
+  void assignAccumulator(ValueId id) {
+    const Instr& instr = body_[id];
+    Accumulator& accumulator = homes_[id].accumulator;
+    if (instr.kind == Kind::Reduce || instr.kind == Kind::Scan) {
+      accumulator = {sweeps_.partialSlots, combinerOf(instr.op), typeOf(accumulatorTypeOf(instr)),
+                     isCompensated(instr, instr.dtype)};
+      sweeps_.partialSlots += accumulator.compensated ? 2 : 1;
+    } else if (instr.kind == Kind::StoreSum) {
+      accumulator = {static_cast<int>(sweeps_.sums.size()), vec::Code::Add,
+                     typeOf(sumTypeOf(instr)),
+                     isCompensated(instr, body_[instr.operands[0]].dtype)};
+      accumulator.appendTo(sweeps_.sums);
+    }
   }
 
   DType sumTypeOf(const Instr& store) const {
@@ -109,43 +130,18 @@ class Lowering {
   }
 
   // The cost of computing a value again, counted only until keeping it is cheaper.
-  int recomputeCost(ValueId id, int spent = 0) const {
+  int recomputeCost(ValueId id, const std::vector<bool>& kept, int spent = 0) const {
     const Instr& instr = body_[id];
-    if (!perElement(id) || instr.kind == Kind::Constant || spent > kKeepCost) return spent;
-    if (homes_[id].kept >= 0) return spent + kAccessCost;
-    if (instr.kind == Kind::Scan) return spent + kLibrary;
-    if (instr.kind == Kind::Load) {
-      const auto& strides = pattern_.orientation == Orientation::Inner ? pattern_.reducedStrides
-                                                                       : pattern_.keptStrides;
-      spent += strides[instr.index] == Stride::Other ? kTranscendental : kAccessCost;
-    } else {
-      spent += instr.kind == Kind::Compute ? std::max(defOf(instr.op).cost, kCheap) : kCheap;
-    }
+    if (!perElement(id) || spent > kKeepCost) return spent;
+    if (kept[id]) return spent + kAccessCost;
+    const auto& strides =
+        pattern_.orientation == Orientation::Inner ? pattern_.reducedStrides : pattern_.keptStrides;
+    const bool isCopied = instr.kind == Kind::Load && strides[instr.index] == Stride::Other;
+    spent += isCopied ? kTranscendental : costOf(instr, kPrices);
     for (const ValueId operand : instr.operands) {
-      if (operand != kNoValue) spent = recomputeCost(operand, spent);
+      if (operand != kNoValue) spent = recomputeCost(operand, kept, spent);
     }
     return spent;
-  }
-
-  // Keeps the costly values nearest to what each sweep needs from the sweeps before it.
-  void planKeptValues() {
-    for (int sweep = 0; pattern_.keepsValues && sweep <= lastSweep_; ++sweep) {
-      std::vector<bool> needed(body_.size());
-      for (auto id = static_cast<ValueId>(body_.size()) - 1; id >= 0; --id) {
-        if (!isRootOf(sweep, id)) {
-          Home& home = homes_[id];
-          if (!needed[id] || !perElement(id) || home.kept >= 0) continue;
-          if (home.sweep < 0) home.sweep = sweep;
-          if (home.sweep < sweep && recomputeCost(id) > kKeepCost) {
-            home.kept = sweeps_.keptSlots++;
-            continue;
-          }
-        }
-        for (const ValueId operand : body_[id].operands) {
-          if (operand != kNoValue) needed[operand] = true;
-        }
-      }
-    }
   }
 
   // One sweep's view of the nest: each value is written on demand, from the nearest stored ones.
@@ -184,10 +180,11 @@ class Lowering {
       const Instr& instr = lowering_.body_[id];
       Home& home = lowering_.homes_[id];
       if (instr.kind == Kind::Constant) return constant(writer.builder(), instr.value, instr.dtype);
-      if (home.kept >= 0 && home.sweep < depth_)
+      if (home.kept >= 0 && home.keptSince < depth_)
         return writer.loadScratch(Place::Kept, home.kept, instr.dtype);
       const bool inSweep = writer.over() == Over::Elements;
-      const bool isTotal = instr.kind == Kind::Reduce && accumulatorTypeOf(instr) == instr.dtype;
+      const bool isTotal = instr.kind == Kind::Reduce && accumulatorTypeOf(instr) == instr.dtype &&
+                           !home.accumulator.compensated;
       if (inSweep && !lowering_.perElement(id) && !isTotal && home.row < 0)
         home.row = lowering_.sweeps_.rowSlots++;
       if (home.row >= 0 && (inSweep || instr.depth < depth_))
@@ -199,9 +196,9 @@ class Lowering {
 
     Value evaluate(ValueId id) {
       const Instr& instr = lowering_.body_[id];
+      const Accumulator& accumulator = lowering_.homes_[id].accumulator;
       if (instr.kind == Kind::Reduce) {
-        const int slot = lowering_.homes_[id].accumulator;
-        return fromAccumulator(writer.loadScratch(Place::Row, slot, accumulatorTypeOf(instr)),
+        return fromAccumulator(writer.total(Place::Row, accumulator, accumulatorTypeOf(instr)),
                                instr.dtype);
       }
       const std::array operands{(*this)[instr.operands[0]], (*this)[instr.operands[1]],
@@ -215,8 +212,7 @@ class Lowering {
           prefetchNear(instr);
           return writer.load(instr, operands[0], operands[1]);
         case Kind::Scan:
-          return fromAccumulator(writer.scan(lowering_.accumulatorOf(id), operands[0]),
-                                 instr.dtype);
+          return fromAccumulator(writer.scan(accumulator, operands[0]), instr.dtype);
         default:
           return compute(instr, std::span(operands).first(defOf(instr.op).arity));
       }
@@ -240,11 +236,9 @@ class Lowering {
 
   // The costliest sweep in [first, last], which has the most time to wait for memory.
   int busiestSweep(int first, int last) const {
-    std::vector<int> costs(maxDepth_ + 1);
+    std::vector<int> costs(nest_.maxDepth() + 1);
     for (ValueId id = 0; id < std::ssize(body_); ++id) {
-      if (perElement(id))
-        costs[body_[id].depth] +=
-            body_[id].kind == Kind::Compute ? defOf(body_[id].op).cost : kAccessCost;
+      if (perElement(id)) costs[body_[id].depth] += costOf(body_[id], kPrices);
     }
     int busiest = first;
     for (int sweep = first; sweep <= last; ++sweep) {
@@ -255,8 +249,8 @@ class Lowering {
 
   // The sweeps over a cached block leave memory idle, so they fetch for the ones that use it.
   void prefetchBetweenSweeps(SweepWriter& writer, int sweep) const {
-    const bool loads = sweep == busiestSweep(1, lastSweep_);
-    const bool stores = sweep == busiestSweep(0, lastSweep_ - 1);
+    const bool loads = sweep == busiestSweep(1, lastDepth());
+    const bool stores = sweep == busiestSweep(0, lastDepth() - 1);
     for (ValueId id = 0; id < std::ssize(body_); ++id) {
       const Instr& instr = body_[id];
       if (!perElement(id) || instr.index < 0 || pattern_.keptStrides[instr.index] == Stride::Zero)
@@ -266,24 +260,18 @@ class Lowering {
     }
   }
 
-  bool hasCachedSweeps() const { return lastSweep_ > 0 && pattern_.keepsValues; }
+  bool hasCachedSweeps() const { return lastDepth() > 0 && pattern_.keepsValues; }
 
-  Sweep writeSweep(int sweep) {
-    Scope scope(*this, Over::Elements, sweep);
-    if (hasCachedSweeps()) prefetchBetweenSweeps(scope.writer, sweep);
-    for (ValueId id = 0; id < std::ssize(body_); ++id) {
-      const Instr& instr = body_[id];
-      if (!isRootOf(sweep, id) || instr.kind == Kind::Store) continue;
-      const Value value = scope[instr.operands[0]];
-      if (instr.kind == Kind::Reduce) {
-        scope.writer.reduce(Place::Partial, accumulatorOf(id), value);
-      } else {
-        sweeps_.sums.push_back(
-            {static_cast<int>(sweeps_.sums.size()), vec::Code::Add, typeOf(sumTypeOf(instr))});
-        scope.writer.reduce(Place::Sum, sweeps_.sums.back(), value);
-      }
+  Sweep writeSweep(const SweepPlan& plan) {
+    Scope scope(*this, Over::Elements, plan.depth);
+    if (hasCachedSweeps()) prefetchBetweenSweeps(scope.writer, plan.depth);
+    for (const ValueId id : plan.sinks) {
+      const Instr& sink = body_[id];
+      if (sink.kind == Kind::Store) continue;
+      scope.writer.reduce(sink.kind == Kind::Reduce ? Place::Partial : Place::Sum,
+                          homes_[id].accumulator, scope[sink.operands[0]]);
     }
-    if (sweep == lastSweep_) writeStores(scope, true);
+    if (plan.depth == lastDepth()) writeStores(scope, true);
     return scope.writer.finish();
   }
 
@@ -294,16 +282,16 @@ class Lowering {
       if (homes_[id].row < 0 || body_[id].depth != depth) continue;
       scope.writer.storeScratch(Place::Row, homes_[id].row, body_[id].dtype, scope[id]);
     }
-    if (depth == maxDepth_) writeStores(scope, false);
+    if (depth == nest_.maxDepth()) writeStores(scope, false);
     return scope.writer.finish();
   }
 
   Sweep writeSums() {
     SweepWriter writer(Over::Sums, kernel_, nest_, pattern_);
-    int slot = 0;
-    for (const Instr& instr : body_) {
+    for (ValueId id = 0; id < std::ssize(body_); ++id) {
+      const Instr& instr = body_[id];
       if (instr.kind != Kind::StoreSum) continue;
-      const Value sum = writer.loadScratch(Place::Sum, slot++, sumTypeOf(instr));
+      const Value sum = writer.total(Place::Sum, homes_[id].accumulator, sumTypeOf(instr));
       writer.store(instr, cast(sum, kernel_.buffers[instr.buffer].dtype));
     }
     return writer.finish();
@@ -311,11 +299,10 @@ class Lowering {
 
   const Kernel& kernel_;
   const LoopNest& nest_;
-  const std::vector<Instr>& body_;
+  std::vector<Instr> body_;
   const Pattern& pattern_;
   std::vector<Home> homes_;
-  int lastSweep_ = -1;
-  int maxDepth_ = 0;
+  std::vector<SweepPlan> plans_;
   Sweeps sweeps_;
 };
 

@@ -40,9 +40,17 @@ struct Stream {
 
 // The running result of a reduction, scan or StoreSum.
 struct Accumulator {
+  // Lists it, and then that of its errors if it has one.
+  void appendTo(std::vector<Accumulator>& list) const {
+    list.push_back(*this);
+    if (compensated) list.push_back({slot + 1, combiner, type});
+  }
+
   int slot;
   vec::Code combiner;
   vec::Type type;
+  // Its rounding errors add up in the next slot.
+  bool compensated = false;
 };
 
 struct Sweep {

@@ -146,6 +146,10 @@ class Interpreter final : public Loop {
     return reinterpret_cast<std::byte**>(scratch) + 1;
   }
 
+  int64_t totalsOf(const Instruction& instruction) const {
+    return instruction.compensated ? 2 * routines_.lanes : routines_.lanes;
+  }
+
   void assignSlots(const std::vector<int>& lastUse, const std::vector<bool>& repeated) {
     // Constants and a Reduce's totals last from one chunk to the next.
     const auto persists = [&](int id) {
@@ -155,9 +159,9 @@ class Interpreter final : public Loop {
     for (int id = 0; id < std::ssize(program_); ++id) {
       const vec::Type type = program_[id].type;
       const bool small = repeated[id] || program_[id].code == Code::Reduce;
-      slots_.push_back(persists(id)
-                           ? slots.reserve((small ? routines_.lanes : kChunk) * byteWidth(type))
-                           : slots.borrow(type));
+      slots_.push_back(
+          persists(id) ? slots.reserve((small ? totalsOf(program_[id]) : kChunk) * byteWidth(type))
+                       : slots.borrow(type));
       const auto release = [&](int value) {
         if (value != kNone && lastUse[value] == id && !persists(value))
           slots.giveBack(program_[value].type, slots_[value]);
@@ -207,6 +211,10 @@ class Interpreter final : public Loop {
     auto* result = static_cast<std::byte*>(arguments.result);
     for (int64_t row = 0; row < chunk.rows; ++row, at += cursor.rowStep) {
       arguments.memory = reinterpret_cast<void*>(at);
+      // The errors lie as the totals do.
+      if (instruction.compensated)
+        arguments.errors =
+            reinterpret_cast<void*>(at - cursor.at + tile.cursors[instruction.stream + 1].at);
       arguments.result =
           operation.used ? result + row * chunk.columns * byteWidth(instruction.type) : nullptr;
       if (instruction.code == Code::Position) {
@@ -232,7 +240,7 @@ class Interpreter final : public Loop {
     const Instruction& instruction = program_[operation.id];
     if (startsRow)
       routines_.fill(arguments.result, byteWidth(instruction.type),
-                     identityBits(instruction.combiner, instruction.type), routines_.lanes);
+                     identityBits(instruction.combiner, instruction.type), totalsOf(instruction));
     operation.routine(arguments);
     if (endsRow) operation.finish(arguments);
   }

@@ -87,6 +87,7 @@ void Walker::mergePart(const BoundSweep& sweep) {
     const int64_t offset = sweep.sweep->accumulators[i].slot * nest_.rowPitch;
     sweep.merges[i]({.inputs = {at(Place::Partial) + offset},
                      .memory = at(Place::Row) + offset,
+                     .errors = at(Place::Row) + offset + nest_.rowPitch,
                      .count = nest_.schedule.blockRows()});
   }
 }
@@ -102,6 +103,7 @@ void Walker::finishSums(int64_t strip) {
       for (int64_t group = 1; group < nest_.schedule.groups; ++group) {
         sweep.merges[bound.stream.slot]({.inputs = {total + group * nest_.sumBytes()},
                                          .memory = total,
+                                         .errors = total + nest_.sumPitch,
                                          .count = extents_[sweep.plane.columnAxis]});
       }
     }
@@ -122,9 +124,10 @@ void Walker::moveTo(int firstMoving, int endMoving, int64_t position) {
 }
 
 void Walker::reset(const BoundSweep& sweep, Place place) {
-  for (const auto& [slot, combiner, type] : sweep.sweep->accumulators) {
-    nest_.routines->fill(at(place) + slot * nest_.rowPitch, byteWidth(type),
-                         identityBits(combiner, type), nest_.schedule.blockRows());
+  for (const Accumulator& accumulator : sweep.sweep->accumulators) {
+    nest_.routines->fill(at(place) + accumulator.slot * nest_.rowPitch, byteWidth(accumulator.type),
+                         identityBits(accumulator.combiner, accumulator.type),
+                         nest_.schedule.blockRows());
   }
 }
 

@@ -105,7 +105,7 @@ class RoutineEmitter {
             !isStore(instr))
           emitRowValue(id);
       }
-      const auto sweep = std::ranges::find(sweeps_, depth, &Sweep::depth);
+      const auto sweep = std::ranges::find(sweeps_, depth, &SweepPlan::depth);
       if (sweep != sweeps_.end()) emitSweep(*sweep);
     }
     emitRowStores();
@@ -137,7 +137,7 @@ class RoutineEmitter {
     values_.rename(id, name + "[r]");
   }
 
-  void emitSweep(const Sweep& sweep) {
+  void emitSweep(const SweepPlan& sweep) {
     std::vector<ValueId> reductions;
     std::ranges::copy_if(sweep.sinks, std::back_inserter(reductions),
                          [&](ValueId id) { return body_[id].kind == Kind::Reduce; });
@@ -180,7 +180,7 @@ class RoutineEmitter {
   const std::vector<Instr>& body_;
   const Schedule& schedule_;
   const Tiling& tiling_;
-  std::vector<Sweep> sweeps_;
+  std::vector<SweepPlan> sweeps_;
   ValueEmitter values_;
   Writer& out_;
   SweepEmitter sweepEmitter_;
@@ -189,7 +189,7 @@ class RoutineEmitter {
 }  // namespace
 
 int RoutineCode::sharedBytes(const Piece& piece) const {
-  if (piece.routine->role == Routine::Role::Pointwise) return 0;
+  if (piece.routine->scope == Routine::Scope::Pointwise) return 0;
   return scratchBytes(piece.tiling) +
          static_cast<int>(roundUp(piece.chunksPerPart, kAccessBytes) * sharedBytesPerChunk);
 }

@@ -62,11 +62,11 @@ std::string sharedSource(const std::string& name, std::span<const Job> jobs) {
   return out.code();
 }
 
-KernelLaunch launchOf(const std::string& name, std::span<const Job> jobs) {
-  KernelLaunch launch{.source = jobs.size() == 1 ? kernelSource(name, *jobs.front().code)
-                                                 : sharedSource(name, jobs),
-                      .name = name,
-                      .threads = jobs.front().piece.tiling.threads};
+GridLaunch launchOf(const std::string& name, std::span<const Job> jobs) {
+  GridLaunch launch{.source = jobs.size() == 1 ? kernelSource(name, *jobs.front().code)
+                                               : sharedSource(name, jobs),
+                    .name = name,
+                    .threads = jobs.front().piece.tiling.threads};
   std::vector<int> firstBlocks;
   for (const Job& job : jobs) {
     auto position = static_cast<int>(launch.arguments.size());
@@ -118,11 +118,11 @@ std::string kernelSource(const std::string& name, const RoutineCode& code) {
               ", Arguments, p) { run(p, gk::hardware::block()); }\n");
 }
 
-std::vector<KernelLaunch> packLaunches(const std::string& name, std::vector<Job> jobs) {
+std::vector<GridLaunch> packLaunches(const std::string& name, std::vector<Job> jobs) {
   std::ranges::stable_sort(jobs, {}, [](const Job& job) {
     return std::tie(job.piece.tiling.threads, job.code->source);
   });
-  std::vector<KernelLaunch> launches;
+  std::vector<GridLaunch> launches;
   for (std::span<const Job> rest = jobs; !rest.empty();) {
     const size_t count = fittingJobs(rest);
     launches.push_back(launchOf(name, rest.first(count)));

@@ -23,7 +23,8 @@ struct Job {
   std::vector<Address> addresses;
 };
 
-struct KernelLaunch {
+// One grid of blocks, as the driver enqueues it.
+struct GridLaunch {
   struct Patch {
     int position;
     Address address;
@@ -41,7 +42,7 @@ struct KernelLaunch {
 };
 
 // Puts independent jobs into as few launches as their block sizes and arguments allow.
-std::vector<KernelLaunch> packLaunches(const std::string& name, std::vector<Job> jobs);
+std::vector<GridLaunch> packLaunches(const std::string& name, std::vector<Job> jobs);
 
 std::string kernelSource(const std::string& name, const RoutineCode& code);
 

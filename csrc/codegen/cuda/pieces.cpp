@@ -7,7 +7,7 @@
 namespace gk::cuda {
 namespace {
 
-using Role = Routine::Role;
+using Scope = Routine::Scope;
 
 void insertAxis(Geometry& geometry, int axis, int64_t extent, bool kept) {
   geometry.extents.insert(geometry.extents.begin() + axis, extent);
@@ -89,7 +89,7 @@ std::string describe(const Routine& routine, const Choice& choice) {
                      : tiling.holding == Holding::SharedMemory ? "rows in shared memory"
                                                                : "looped rows";
   if (outer) kind = "interleaved " + kind;
-  if (routine.role == Role::Pointwise) {
+  if (routine.scope == Scope::Pointwise) {
     kind = outer ? "transpose" : "pointwise";
   } else if (choice.parts > 1) {
     kind += str(" in ", choice.parts, " parts");
@@ -138,7 +138,7 @@ class NestPlanner {
 
  private:
   void addSplit(const Routine& routine, const Geometry& whole, const Choice& choice) {
-    if (routine.role == Role::EachPart) {
+    if (routine.scope == Scope::EachPart) {
       add(routine, eachPart(whole, choice, routines_.atomic), choice, Traffic(routine, whole));
     } else {
       addUnsplit(routine, acrossParts(whole, choice, routines_.atomic));
@@ -193,8 +193,8 @@ NestPlan planNest(const Routines& routines, Geometry geometry, TilingContext con
   if (geometry.rows() == 0) return {.description = "empty"};
   NestPlanner planner(routines, context, generic);
   geometry = withExtraIndices(std::move(geometry));
-  return routines.whole.role == Role::Pointwise ? planner.planPointwise(std::move(geometry))
-                                                : planner.planRows(geometry);
+  return routines.whole.scope == Scope::Pointwise ? planner.planPointwise(std::move(geometry))
+                                                  : planner.planRows(geometry);
 }
 
 }  // namespace gk::cuda

@@ -23,13 +23,13 @@ class Planner::Builder {
       for (const Operand& operand : job.piece.routine->operands)
         job.addresses.push_back(addressOf(operand, nest, nestPlan));
       job.code = planner_.codeOf(*job.piece.routine, schedule(job));
-      if (routines.atomic && job.piece.routine->role == Routine::Role::EachPart)
+      if (routines.atomic && job.piece.routine->scope == Routine::Scope::EachPart)
         plan_.clearsWorkspace = true;
       waves_[wave].push_back(std::move(job));
     }
   }
 
-  Plan finish() {
+  LaunchPlan finish() {
     for (std::vector<Job>& wave : waves_) {
       if (request_.generic) {
         for (Job& job : wave) append(packLaunches(planner_.name_, {std::move(job)}));
@@ -43,7 +43,7 @@ class Planner::Builder {
   }
 
  private:
-  void append(std::vector<KernelLaunch> launches) {
+  void append(std::vector<GridLaunch> launches) {
     std::ranges::move(launches, std::back_inserter(plan_.launches));
   }
 
@@ -80,7 +80,7 @@ class Planner::Builder {
 
   const Planner& planner_;
   const PlanRequest& request_;
-  Plan plan_;
+  LaunchPlan plan_;
   std::vector<std::vector<Job>> waves_;
   std::vector<std::string> descriptions_;
   std::map<int, int> alignments_;
@@ -98,7 +98,7 @@ Planner::Planner(std::shared_ptr<const Kernel> kernel, const DeviceInfo& device,
     routines_.push_back(routinesOf(*kernel_, nest, options.atomicAdd));
 }
 
-Plan Planner::plan(std::span<const Geometry> geometries, const PlanRequest& request) const {
+LaunchPlan Planner::plan(std::span<const Geometry> geometries, const PlanRequest& request) const {
   // Outer reductions want the larger block, so nests that hope to share a launch all take it.
   TilingContext context{device_, request.tuning, geometries.size() > 1 ? 256 : 128};
   for (const Geometry& geometry : geometries)

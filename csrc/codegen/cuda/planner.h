@@ -14,8 +14,8 @@
 namespace gk::cuda {
 
 // A kernel at one call's sizes: launches to enqueue in order.
-struct Plan {
-  std::vector<KernelLaunch> launches;
+struct LaunchPlan {
+  std::vector<GridLaunch> launches;
   int64_t workspaceBytes = 0;
   bool clearsWorkspace = false;
   // The buffers that it moves in vectors, each with the alignment that those need.
@@ -37,7 +37,7 @@ class Planner {
   Planner(std::shared_ptr<const Kernel> kernel, const DeviceInfo& device, const Options& options);
 
   // Takes one normalized geometry for each nest.
-  Plan plan(std::span<const Geometry> geometries, const PlanRequest& request = {}) const;
+  LaunchPlan plan(std::span<const Geometry> geometries, const PlanRequest& request = {}) const;
 
   // The CUDA kernels of generic plans: of those that split rows, or of the others.
   std::set<std::string> genericSources(bool split) const;

@@ -9,7 +9,7 @@ namespace gk::cuda {
 namespace {
 
 using Kind = Instr::Kind;
-using Role = Routine::Role;
+using Scope = Routine::Scope;
 
 bool isCollective(const Instr& instr) {
   return instr.kind == Kind::Reduce || instr.kind == Kind::Scan;
@@ -56,13 +56,15 @@ struct Source {
 // Copies instructions of the nest, with all that they depend on, into a routine.
 class RoutineBuilder {
  public:
-  RoutineBuilder(const Source& source, Role role)
-      : source_(source), copies_(source.nest.body.size(), kNoValue), routine_{.role = role} {
+  RoutineBuilder(const Source& source, Scope scope)
+      : source_(source), copies_(source.nest.body.size(), kNoValue), routine_{.scope = scope} {
     const int kept = source.nest.geometry.keptRank;
     const int reduced = source.nest.geometry.rank() - kept;
-    routine_.keptRank = role == Role::Pointwise ? 0 : role == Role::AcrossTeams ? reduced : kept;
-    routine_.reducedRank = role == Role::Pointwise ? kept : isAcross() ? 1 : reduced;
-    if (role == Role::Pointwise || role == Role::EachPart) ++routine_.keptRank;
+    routine_.keptRank = scope == Scope::Pointwise     ? 0
+                        : scope == Scope::AcrossTeams ? reduced
+                                                      : kept;
+    routine_.reducedRank = scope == Scope::Pointwise ? kept : isAcross() ? 1 : reduced;
+    if (scope == Scope::Pointwise || scope == Scope::EachPart) ++routine_.keptRank;
   }
 
   ValueId copy(ValueId id) {
@@ -109,7 +111,7 @@ class RoutineBuilder {
   static std::array<ValueId, 3> only(ValueId operand) { return {operand, kNoValue, kNoValue}; }
   const Instr& original(ValueId id) const { return source_.nest.body[id]; }
   bool isAcross() const {
-    return routine_.role == Role::AcrossParts || routine_.role == Role::AcrossTeams;
+    return routine_.scope == Scope::AcrossParts || routine_.scope == Scope::AcrossTeams;
   }
 
   Operand buffer(int id) const {
@@ -142,7 +144,7 @@ class RoutineBuilder {
     if (instr.kind == Kind::Reduce) ++instr.depth;
     if (isCollective(instr)) instr.perElement = instr.kind == Kind::Scan;
     if (instr.kind == Kind::StoreSum) instr.perElement = true;
-    if (routine_.role == Role::Pointwise) instr.perElement = true;
+    if (routine_.scope == Scope::Pointwise) instr.perElement = true;
     routine_.depths = std::max(routine_.depths, instr.depth + 1);
     routine_.body.push_back(instr);
     return static_cast<ValueId>(routine_.body.size()) - 1;
@@ -168,7 +170,7 @@ class RoutineBuilder {
 
   ValueId translate(ValueId id) {
     Instr instr = original(id);
-    const bool split = routine_.role == Role::EachPart || routine_.role == Role::AcrossParts;
+    const bool split = routine_.scope == Scope::EachPart || routine_.scope == Scope::AcrossParts;
     if (split && instr.kind == Kind::Reduce) {
       return load(workspace(Operand::Kind::Totals, id), kRowNumber, false);
     }
@@ -220,7 +222,7 @@ Routine wholeRoutine(const Source& source) {
                          std::ranges::none_of(nest.body, [](const Instr& instr) {
                            return isCollective(instr) || instr.kind == Kind::StoreSum;
                          });
-  RoutineBuilder builder(source, pointwise ? Role::Pointwise : Role::Rows);
+  RoutineBuilder builder(source, pointwise ? Scope::Pointwise : Scope::Rows);
   for (ValueId id = 0; id < std::ssize(nest.body); ++id) builder.copy(id);
   return builder.finish();
 }
@@ -241,7 +243,7 @@ std::vector<Routine> splitRoutines(const Source& source) {
   std::vector<Routine> routines;
   for (int current = 1; current <= depth; ++current) {
     const bool last = current == depth;
-    RoutineBuilder each(source, Role::EachPart), across(source, Role::AcrossParts);
+    RoutineBuilder each(source, Scope::EachPart), across(source, Scope::AcrossParts);
     for (ValueId id : source.select([&](const Instr&instr, int level) {
            return isCollective(instr) && level == current;
          })) {
@@ -256,7 +258,7 @@ std::vector<Routine> splitRoutines(const Source& source) {
     routines.push_back(across.finish());
   }
   if (depth == 0 || !extraLaunch) return routines;
-  RoutineBuilder each(source, Role::EachPart);
+  RoutineBuilder each(source, Scope::EachPart);
   for (ValueId id : elementStores) each.copy(id);
   routines.push_back(each.finish());
   // The rows' stores are done by then.
@@ -286,7 +288,7 @@ Routines routinesOf(const Kernel& kernel, const LoopNest& nest, bool atomicAdd) 
   const auto sums =
       source.select([](const Instr& instr, int /*level*/) { return instr.kind == Kind::StoreSum; });
   if (!sums.empty()) {
-    RoutineBuilder builder(source, Role::AcrossTeams);
+    RoutineBuilder builder(source, Scope::AcrossTeams);
     for (ValueId id : sums) builder.finishStoreSum(id);
     routines.acrossTeams = builder.finish();
   }

@@ -40,7 +40,8 @@ struct Operand {
 // What one nest does in one launch. Instr::buffer counts `operands`, and a StoreSum leaves one sum
 // for each team of threads.
 struct Routine {
-  enum class Role : uint8_t {
+  // What its rows and elements stand for.
+  enum class Scope : uint8_t {
     Pointwise,    // every axis is treated as reduced, so every instruction is per element
     Rows,         // the nest as it is
     EachPart,     // rows are cut into parts
@@ -51,7 +52,7 @@ struct Routine {
   bool has(Instr::Kind kind) const;
   int maxDepth() const { return depths - 1; }
 
-  Role role;
+  Scope scope;
   std::vector<Instr> body;
   std::vector<Operand> operands;
   int depths = 1;

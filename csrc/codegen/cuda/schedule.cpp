@@ -179,7 +179,7 @@ Schedule scheduleOf(const Piece& piece, const std::vector<bool>& aligned) {
 
 Schedule genericSchedule(const Routine& routine) {
   const int rank = routine.keptRank + routine.reducedRank;
-  const bool peeled = routine.role != Routine::Role::Pointwise && !routine.has(Kind::Scan) &&
+  const bool peeled = routine.scope != Routine::Scope::Pointwise && !routine.has(Kind::Scan) &&
                       !routine.has(Kind::StoreSum);
   const Schedule::IndexForm anything{Factor::Any, std::vector(rank, Factor::Any)};
   return {.generic = true,

@@ -18,7 +18,7 @@ int scratchBytes(const Tiling& tiling) {
 SweepEmitter::SweepEmitter(const Routine& routine, const Schedule& schedule, ValueEmitter& values)
     : body_(routine.body), schedule_(schedule), values_(values), out_(values.out) {}
 
-void SweepEmitter::emit(const Sweep& sweep) {
+void SweepEmitter::emit(const SweepPlan& sweep) {
   sweep_ = &sweep;
   for (const Stretch& stretch : stretches()) {
     stretch_ = stretch;

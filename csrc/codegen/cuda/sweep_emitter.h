@@ -16,7 +16,7 @@ class SweepEmitter {
   SweepEmitter(const Routine& routine, const Schedule& schedule, ValueEmitter& values);
 
   // Declares what holds `sweep`'s saved values, and writes its loops.
-  void emit(const Sweep& sweep);
+  void emit(const SweepPlan& sweep);
 
   // Whether a thread keeps its share of a StoreSum in registers from row to row.
   static bool sumsInRegisters(const Schedule& schedule) { return !schedule.tiling.looped; }
@@ -66,7 +66,7 @@ class SweepEmitter {
   // The bytes of shared memory that each chunk has taken so far.
   int sharedBytesPerChunk_ = 0;
 
-  const Sweep* sweep_ = nullptr;
+  const SweepPlan* sweep_ = nullptr;
   Stretch stretch_;
   // The values that the current chunk need not compute.
   std::vector<bool> ready_;

@@ -313,7 +313,7 @@ class RowTiler {
   const Traffic& traffic_;
   const Geometry& geometry_;
   const TilingContext& context_;
-  std::vector<Sweep> sweeps_;
+  std::vector<SweepPlan> sweeps_;
   bool sumsColumns_, scans_;
   Choice choice_;
   Tiling& tiling_ = choice_.tiling;

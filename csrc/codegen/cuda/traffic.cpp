@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "codegen/cuda/device.h"
+#include "loops/cost.h"
 
 namespace gk::cuda {
 
@@ -13,7 +14,7 @@ Traffic::Traffic(const Routine& routine, const Geometry& geometry)
   for (ValueId id = 0; id < std::ssize(routine.body); ++id) {
     const Instr& instr = routine.body[id];
     if (!instr.perElement) continue;
-    cost += instr.kind == Instr::Kind::Compute ? defOf(instr.op).cost : kCheap;
+    cost += costOf(instr);
     if (instr.buffer < 0 || instr.index < 0) continue;
     const Operand& operand = routine.operands[instr.buffer];
     const bool store = isStore(instr);

@@ -104,6 +104,33 @@ TEST(Reductions, SumMillionsOfFloatsToTheLastBit) {
   }
 }
 
+// Equal terms all round the same way, and small ones vanish beside a large one.
+TEST(Reductions, SumDoublesWithoutDrift) {
+  constexpr int64_t kTerms = 1 << 17;
+  const std::vector<std::pair<Sketch::Fill, double>> cases{
+      {[](int64_t) { return 0.1; }, 0.1 * kTerms},
+      {[](int64_t i) { return i == 0 ? 0x1p56 : 1.0; }, 0x1p56 + kTerms},
+      {[](int64_t i) { return i == 0 ? HUGE_VAL : 1.0; }, HUGE_VAL}};
+  for (const auto& [fill, sum] : cases) {
+    for (const int64_t sums : {1, 3, 11}) {
+      for (const std::vector<int>& order : {std::vector{0, 1}, std::vector{1, 0}}) {
+        Sketch reduced({sums, kTerms}, 1);
+        reduced.store(
+            reduced.combine(Op::Sum, reduced.load(DType::F64, reduced.dense(order), fill)), {1, 0});
+        Sketch stored({kTerms, sums}, 1);
+        stored.store(stored.load(DType::F64, stored.dense(order), fill), {0, 1}, Kind::StoreSum);
+        for (const Sketch* sketch : {&reduced, &stored}) {
+          for (const cpu::Target target : allTargets()) {
+            const Memory result = sketch->run(target);
+            EXPECT_DOUBLE_EQ(*reinterpret_cast<const double*>(result.back().data()), sum);
+            sketch->expectSame(sketch->run(target, 7), result);
+          }
+        }
+      }
+    }
+  }
+}
+
 TEST(Reductions, PropagateANanFromAnyPosition) {
   Sketch sketch({151, 150}, 1);
   const ValueId x = sketch.load(DType::F32, sketch.dense(), [](int64_t i) {

@@ -98,7 +98,7 @@ EmulatedGpu::~EmulatedGpu() {
   gpu.trimModules();
 }
 
-void EmulatedGpu::run(cuda::Plan plan, const Memory& memory) {
+void EmulatedGpu::run(cuda::LaunchPlan plan, const Memory& memory) {
   const cuda::Gpu::Scope scope(gpu);
   cuda::Variant(gpu, std::move(plan), false, cuda::Urgency::Awaited).run(memory.buffers, nullptr);
 }

@@ -40,7 +40,7 @@ struct EmulatedGpu {
                        size_t moduleLimit = 0);
   ~EmulatedGpu();
 
-  void run(cuda::Plan plan, const Memory& memory);
+  void run(cuda::LaunchPlan plan, const Memory& memory);
 
   cuda::Toolkit toolkit;
   cuda::Gpu gpu;

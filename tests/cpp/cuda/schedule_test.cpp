@@ -25,7 +25,7 @@ std::vector<int> allBuffers(const Problem& problem) {
 std::string expectCorrect(EmulatedGpu& emulated, const Problem& problem,
                           const cuda::Tuning& tuning = {}) {
   const Planner planner(problem.kernel, emulated.gpu.info, {});
-  const cuda::Plan plan = planner.plan(problem.geometries, {.tuning = tuning});
+  const cuda::LaunchPlan plan = planner.plan(problem.geometries, {.tuning = tuning});
   SCOPED_TRACE(plan.description);
   const Memory first(problem), generic(problem, 1);
   emulated.run(plan, first);
@@ -79,7 +79,7 @@ TEST(EmulatorDeathTest, CatchesAnAccessPastTheEndOfABuffer) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   Problem problem = problemsOf(kBiasGelu, {{"n", 3}, {"m", 7}}).at(0);
   --problem.lengths.back();
-  const cuda::Plan plan = Planner(problem.kernel, {}, {}).plan(problem.geometries);
+  const cuda::LaunchPlan plan = Planner(problem.kernel, {}, {}).plan(problem.geometries);
   EXPECT_DEATH(EmulatedGpu().run(plan, Memory(problem)), "heap-buffer-overflow");
 }
 
@@ -123,7 +123,7 @@ TEST(HostScalars, ArePassedByValue) {
     return %y })",
                                      {{"n", 100}})
                               .back();
-  cuda::Plan plan = Planner(problem.kernel, {}, {}).plan(problem.geometries);
+  cuda::LaunchPlan plan = Planner(problem.kernel, {}, {}).plan(problem.geometries);
   EXPECT_THAT(plan.launches.at(0).source, HasSubstr("HostScalar"));
   const Memory memory(problem);
   emulated.run(std::move(plan), memory);
@@ -146,7 +146,7 @@ TEST(ManyNests, ShareLaunchesUpToTheLimitOnArguments) {
     }
   }
   problem.kernel = std::make_shared<Kernel>(std::move(kernel));
-  cuda::Plan plan = Planner(problem.kernel, {}, {}).plan(problem.geometries);
+  cuda::LaunchPlan plan = Planner(problem.kernel, {}, {}).plan(problem.geometries);
   EXPECT_THAT(plan.launches.size(), ::testing::AllOf(::testing::Gt(1), ::testing::Le(5)));
   for (const auto& launch : plan.launches) EXPECT_LE(launch.arguments.size(), 4096);
   const Memory memory(problem);
@@ -164,7 +164,7 @@ TEST(WideIndices, ReachPastTwoToThe31) {
     for (const Instr& instr : problem.kernel->nests.at(0).body) {
       if (instr.buffer >= 0) geometries[0].indices[instr.index].offset = kFar;
     }
-    cuda::Plan plan = Planner(problem.kernel, emulated.gpu.info, {}).plan(geometries);
+    cuda::LaunchPlan plan = Planner(problem.kernel, emulated.gpu.info, {}).plan(geometries);
     EXPECT_THAT(plan.launches.at(0).source, HasSubstr("using Index = gk::I64"));
     Memory memory(problem);
     const std::vector<void*> starts = memory.buffers;

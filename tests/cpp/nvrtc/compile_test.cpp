@@ -25,7 +25,7 @@ std::string logOf(const std::string& source, int architecture) {
 
 void expectNoSpills(const Problem& problem, int multiprocessors) {
   const cuda::Planner planner(problem.kernel, {.multiprocessors = multiprocessors}, {});
-  for (const cuda::KernelLaunch& launch : planner.plan(problem.geometries).launches) {
+  for (const cuda::GridLaunch& launch : planner.plan(problem.geometries).launches) {
     static std::set<std::string> seen;
     if (!seen.insert(launch.source).second) continue;
     for (const int architecture : {80, 90}) {
@@ -64,7 +64,7 @@ TEST(Nvrtc, CompilesGenericCode) {
 
 TEST(Nvrtc, CompilesEveryOpForOldAndNewArchitectures) {
   const Problem problem = everyOp();
-  for (const cuda::KernelLaunch& launch :
+  for (const cuda::GridLaunch& launch :
        cuda::Planner(problem.kernel, {}, {}).plan(problem.geometries).launches) {
     for (const int architecture : {75, 90})
       EXPECT_THAT(logOf(launch.source, architecture), HasSubstr("registers"));

@@ -158,6 +158,18 @@ void Operations::addProduct(Type type, const Held& result, const Held& a, const 
   GK_BY_WIDTH(vfmadd231ps, vfmadd231pd, v(result), v(a), any(source));
 }
 
+// Knuth's two-sum.
+Held Operations::errorOfSum(const Held& sum, const Held& a, const Held& b) {
+  Held result = registers_.fresh();
+  const Held added = registers_.fresh();
+  a_.vsubpd(v(added), v(sum), v(a));
+  a_.vsubpd(v(result), v(sum), v(added));
+  a_.vsubpd(v(result), v(a), v(result));
+  a_.vsubpd(v(added), v(b), v(added));
+  a_.vaddpd(v(result), v(result), v(added));
+  return result;
+}
+
 Held Operations::swapNeighbours(const Held& a, int bytes) {
   constexpr uint8_t kSwapPairs = 0x4e;
   constexpr uint8_t kSwapSingles = 0xb1;

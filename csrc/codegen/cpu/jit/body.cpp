@@ -18,6 +18,7 @@ Body::Body(Assembler& assembler, const vec::Program& program, const Routines& ro
   for (const auto [id, inRegister] : plan_.residents) {
     for (int part = 0; part < partsOf(program[id]); ++part) {
       inRegister ? registers_.pin(variable(id, 0, part)) : registers_.settle(variable(id, 0, part));
+      if (program[id].compensated) registers_.settle(variable(id, kErrorsCopy, part));
     }
   }
   exchange_ = registers_.reserve(2 * (kResult + 1));
@@ -41,8 +42,10 @@ void Body::startRow() {
     if (instruction.code != Code::Reduce) continue;
     const Held identity =
         ops_.constant(instruction.type, identityBits(instruction.combiner, instruction.type));
-    for (int part = 0; part < partsOf(instruction); ++part)
+    for (int part = 0; part < partsOf(instruction); ++part) {
       define({id, 0, instruction}, part, identity);
+      if (instruction.compensated) define({id, kErrorsCopy, instruction}, part, identity);
+    }
   }
   registers_.dropAll();
 }
@@ -223,6 +226,13 @@ void Body::fold(int id, int vectors) {
     const Held a = read({id, copy, reduce}, 0, part);
     return ops_.binary(reduce.combiner, from, a, locate({id, copy + 1, reduce}, 0, part));
   };
+  const auto update = [&](int copy, int part, const Held& before, Held after) {
+    if (inTail_) {
+      const Held inRow = ops_.maskOfPart(registers_.read(tailVariable()), reduce.type, part);
+      after = ops_.select(reduce.type, inRow, after, before);
+    }
+    define({id, copy, reduce}, part, after);
+  };
   Held group;
   for (int part = 0; part < partsOf(reduce); ++part) {
     if (part == 0 || isWide(from)) {
@@ -230,30 +240,54 @@ void Body::fold(int id, int vectors) {
       if (vectors > 1) group = ops_.binary(reduce.combiner, from, group, pair(2, part));
     }
     const Held total = registers_.read(variable(id, 0, part));
-    Held next =
+    const Held next =
         ops_.binary(reduce.combiner, reduce.type, total,
                     from == reduce.type ? group : ops_.widen(reduce.type, from, group, part));
-    if (inTail_)
-      next = ops_.select(reduce.type,
-                         ops_.maskOfPart(registers_.read(tailVariable()), reduce.type, part), next,
-                         total);
-    define({id, 0, reduce}, part, next);
+    if (reduce.compensated) {
+      Held error = ops_.errorOfSum(next, total, group);
+      group = {};
+      const Held errors = registers_.read(variable(id, kErrorsCopy, part));
+      error = ops_.binary(Code::Add, Type::F64, errors, error);
+      update(kErrorsCopy, part, errors, std::exchange(error, {}));
+    }
+    update(0, part, total, next);
   }
 }
 
-void Body::finishReduce(int id) {
+// Leaves the result in the first lane.
+Held Body::foldLanes(int id, int copy) {
   const vec::Instruction& reduce = program_[id];
   const auto combine = [&](const Held& a, const Held& b) {
     return ops_.binary(reduce.combiner, reduce.type, a, b);
   };
-  Held total = registers_.read(variable(id, 0));
-  if (isWide(reduce.type)) total = combine(total, registers_.locate(variable(id, 0, 1)));
+  Held total = registers_.read(variable(id, copy));
+  if (isWide(reduce.type)) total = combine(total, registers_.locate(variable(id, copy, 1)));
   for (int bytes = a_.vectorBytes / 2; bytes >= byteWidth(reduce.type); bytes /= 2) {
     total = combine(total, ops_.swapNeighbours(total, bytes));
   }
-  const Xbyak::Reg64 at = cursor(reduce.stream);
-  const Xbyak::Xmm result(combine(ops_.loadUniform(reduce.storage, at), total).index());
-  isWide(reduce.type) ? a_.vmovsd(a_.ptr[at], result) : a_.vmovss(a_.ptr[at], result);
+  return total;
+}
+
+void Body::finishReduce(int id) {
+  const vec::Instruction& reduce = program_[id];
+  // Combines `value` into a stream, and returns what was there and what is.
+  const auto combineInto = [&](int stream, const Held& value) {
+    const Xbyak::Reg64 at = cursor(stream);
+    const Held before = ops_.loadUniform(reduce.storage, at);
+    const Held after = ops_.binary(reduce.combiner, reduce.type, before, value);
+    const Xbyak::Xmm first(after.index());
+    isWide(reduce.type) ? a_.vmovsd(a_.ptr[at], first) : a_.vmovss(a_.ptr[at], first);
+    return std::pair(before, after);
+  };
+  Held error;
+  {
+    const Held total = foldLanes(id, 0);
+    const auto [before, after] = combineInto(reduce.stream, total);
+    if (!reduce.compensated) return;
+    error = ops_.errorOfSum(after, before, total);
+  }
+  combineInto(reduce.stream + 1,
+              ops_.binary(Code::Add, Type::F64, foldLanes(id, kErrorsCopy), error));
 }
 
 }  // namespace gk::cpu::jit

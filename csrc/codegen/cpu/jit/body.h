@@ -57,6 +57,7 @@ class Body {
   Held fusedMultiplyAdd(const Site& site, int part);
   void require(const Site& site);
   void fold(int id, int vectors);
+  Held foldLanes(int id, int copy);
   void finishReduce(int id);
 
   // body_memory.cpp
@@ -72,6 +73,7 @@ class Body {
   void store(const Site& site);
   void prefetch(const Site& site);
   void accumulate(const Site& site);
+  void accumulateErrors(const Site& site, int part, const Held& mask, const Held& errors);
   void loadLaneByLane(const Site& site, const Held& active);
   void gatherLanes(const Site& site, const Held& active);
   void callRoutine(const Site& site);
@@ -84,6 +86,8 @@ class Body {
   }
 
   static constexpr int kResult = 4;
+  // A Reduce has no unrolled copies, so this one holds its rounding errors.
+  static constexpr int kErrorsCopy = 1;
 
   Assembler& a_;
   const vec::Program& program_;

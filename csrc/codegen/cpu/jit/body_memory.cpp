@@ -112,15 +112,27 @@ void Body::prefetch(const Site& site) {
 void Body::accumulate(const Site& site) {
   const vec::Instruction& instruction = site.instruction;
   const Held active = activeLanes(site);
-  const RegExp first = address(site);
   for (int part = 0; part < partsOf(instruction); ++part) {
-    const RegExp at = first + part * a_.vectorBytes;
+    const RegExp at = address(site) + part * a_.vectorBytes;
     const Held mask = ops_.maskOfPart(active, instruction.type, part);
-    Held total = ops_.load(instruction.storage, at, mask);
-    total = ops_.binary(instruction.combiner, instruction.type, total, locate(site, 0, part));
+    Held before = ops_.load(instruction.storage, at, mask);
+    const Held total =
+        ops_.binary(instruction.combiner, instruction.type, before, locate(site, 0, part));
     ops_.store(instruction.storage, at, total, mask);
+    if (instruction.compensated) {
+      const Held errors = ops_.errorOfSum(total, std::exchange(before, {}), read(site, 0, part));
+      accumulateErrors(site, part, mask, errors);
+    }
     define(site, part, total);
   }
+}
+
+void Body::accumulateErrors(const Site& site, int part, const Held& mask, const Held& errors) {
+  vec::Instruction next = site.instruction;
+  ++next.stream;
+  const RegExp at = address({site.id, site.copy, next}) + part * a_.vectorBytes;
+  ops_.store(next.storage, at,
+             ops_.binary(Code::Add, Type::F64, ops_.load(next.storage, at, mask), errors), mask);
 }
 
 // For gathers, whose own instructions are no faster on most processors and know no narrow types,

@@ -44,8 +44,9 @@ std::vector<int> streamsOf(const vec::Program& program) {
     for (const vec::Instruction& instruction : program) {
       const bool perRow = instruction.uniform || instruction.code == Code::Reduce;
       if (instruction.stream == kNone || perRow != uniform) continue;
-      if (std::ranges::find(streams, instruction.stream) == streams.end())
-        streams.push_back(instruction.stream);
+      if (std::ranges::find(streams, instruction.stream) != streams.end()) continue;
+      streams.push_back(instruction.stream);
+      if (instruction.compensated) streams.push_back(instruction.stream + 1);
     }
   }
   return streams;

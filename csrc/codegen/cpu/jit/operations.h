@@ -28,6 +28,8 @@ class Operations {
   // In place: result = result * a + source, or result += a * source.
   void multiplyAdd(vec::Type type, const Held& result, const Held& a, const Held& source);
   void addProduct(vec::Type type, const Held& result, const Held& a, const Held& source);
+  // Exactly what `sum`, the f64 sum of `a` and `b`, rounded off.
+  Held errorOfSum(const Held& sum, const Held& a, const Held& b);
   // Exchanges neighbouring runs of `bytes`.
   Held swapNeighbours(const Held& a, int bytes);
 

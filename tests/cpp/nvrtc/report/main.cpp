@@ -34,7 +34,7 @@ Plan planOf(const std::string& transcription) {
   return makePlan(std::move(graph), options);
 }
 
-cuda::Plan launchesOf(const std::shared_ptr<const Kernel>& kernel) {
+cuda::LaunchPlan launchesOf(const std::shared_ptr<const Kernel>& kernel) {
   std::vector<Geometry> geometries;
   for (const LoopNest& nest : kernel->nests)
     geometries.push_back(normalize(*kernel, nest, nest.geometry.map(std::mem_fn(&Size::hint))));
@@ -63,8 +63,8 @@ void report(const Plan& plan, const fs::path& folder, std::span<char*> architect
   for (const Step& step : plan.steps) {
     if (step.kind == Step::Kind::Call) std::cout << "call\t" << step.node->call->target << '\n';
     if (step.kind != Step::Kind::Kernel) continue;
-    const cuda::Plan launches = launchesOf(plan.kernels[step.kernel].kernel);
-    for (const cuda::KernelLaunch& launch : launches.launches) {
+    const cuda::LaunchPlan launches = launchesOf(plan.kernels[step.kernel].kernel);
+    for (const cuda::GridLaunch& launch : launches.launches) {
       std::cout << "launch\t" << launch.name << '\t' << launches.description << '\t'
                 << launch.blocks << '\t' << compile(launch.source, folder, architectures) << '\n';
     }
