@@ -50,6 +50,7 @@ endif()
 # The layers, lowest first. Each links only to those before it.
 gk_layer(symbolic symbolic)
 gk_test(symbolic gk_symbolic)
+gk_test(containers gk_symbolic)
 gk_layer(ir ir gk_symbolic)
 gk_test(ir gk_ir)
 include(cmake/Vector.cmake)

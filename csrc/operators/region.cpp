@@ -132,21 +132,15 @@ std::optional<Stack> Region::tryFused(const Stack& inputs) const {
 }
 
 std::shared_ptr<const Region::Variant> Region::find(const Signature& signature) const {
-  const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find_if(variants_, [&](const auto& variant) {
-    return variant->example.form == signature.form && variant->pattern.matches(signature);
+  return variants_.findIf([&](const Variant& variant) {
+    return variant.example.form == signature.form && variant.pattern.matches(signature);
   });
-  if (found == variants_.end()) return nullptr;
-  std::rotate(variants_.begin(), found, found + 1);
-  return variants_.front();
 }
 
 std::shared_ptr<const Region::Variant> Region::specialize(const Signature& signature,
                                                           const Stack& inputs) const {
-  std::unique_lock lock(mutex_);
-  if (variants_.size() == kMaxPrograms && ++missesWhileFull_ % kMissesPerProgram != 0) return {};
-  const std::vector<std::shared_ptr<const Variant>> known = variants_;
-  lock.unlock();
+  if (variants_.isFull() && ++missesWhileFull_ % kMissesPerProgram != 0) return {};
+  const std::vector<std::shared_ptr<const Variant>> known = variants_.values();
 
   std::vector<const Signature*> examples{&signature};
   bool mayGeneralize = true;
@@ -169,11 +163,11 @@ std::shared_ptr<const Region::Variant> Region::specialize(const Signature& signa
     program = specializer.concrete();
   }
 
-  lock.lock();
-  if (variants_.size() == kMaxPrograms) variants_.pop_back();
-  return *variants_.insert(variants_.begin(),
-                           std::make_shared<const Variant>(signature, std::move(pattern),
-                                                           std::move(program), mayGeneralize));
+  std::vector<int64_t> key(signature.form.begin(), signature.form.end());
+  key.insert(key.end(), signature.extents.begin(), signature.extents.end());
+  return variants_.insert(std::move(key),
+                          std::make_shared<const Variant>(signature, std::move(pattern),
+                                                          std::move(program), mayGeneralize));
 }
 
 std::vector<bool> Region::differentiableOutputs(const Stack& inputs) const {
@@ -190,10 +184,7 @@ std::vector<bool> Region::differentiableOutputs(const Stack& inputs) const {
   return outputs;
 }
 
-void Region::forgetPrograms() const {
-  const std::lock_guard lock(mutex_);
-  variants_.clear();
-}
+void Region::forgetPrograms() const { variants_.clear(); }
 
 Region::Statistics Region::statistics() { return {compiledPrograms, livePrograms, unfusedRuns}; }
 

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
-#include <mutex>
 #include <string_view>
 
 #include "operators/interpreter.h"
 #include "options/options.h"
+#include "support/lru_cache.h"
 
 namespace gk {
 
@@ -51,10 +52,9 @@ class Region {
   const Options options_;
   const Interpreter interpreter_;
 
-  mutable std::mutex mutex_;
-  // The most recently used first.
-  mutable std::vector<std::shared_ptr<const Variant>> variants_;
-  mutable size_t missesWhileFull_ = 0;
+  // By the form and extents of the call that each was compiled for.
+  mutable LruCache<std::vector<int64_t>, Variant> variants_{kMaxPrograms};
+  mutable std::atomic<size_t> missesWhileFull_ = 0;
 };
 
 }  // namespace gk

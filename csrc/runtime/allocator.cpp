@@ -1,7 +1,6 @@
 #include "runtime/allocator.h"
 
 #include <c10/core/CPUAllocator.h>
-#include <pthread.h>
 
 #include <atomic>
 #include <utility>
@@ -31,8 +30,7 @@ class PoolingAllocator final : public c10::Allocator {
   static void install() {
     [[maybe_unused]] static const bool installed = [] {
       c10::SetCPUAllocator(&instance());
-      auto unlock = [] { instance().pool.mutex().unlock(); };
-      return pthread_atfork([] { instance().pool.mutex().lock(); }, unlock, unlock) == 0;
+      return true;
     }();
   }
 

@@ -2,9 +2,10 @@
 
 #include <cstddef>
 #include <map>
-#include <mutex>
 #include <set>
 #include <utility>
+
+#include "support/fork_safe_mutex.h"
 
 namespace gk {
 
@@ -33,9 +34,6 @@ class BlockPool {
   void trim();
   size_t mappedBytes() const;
 
-  // For holding across fork().
-  std::mutex& mutex() { return mutex_; }
-
  private:
   struct Block {
     size_t bytes;
@@ -52,7 +50,7 @@ class BlockPool {
   bool isWholeArena(Blocks::const_iterator block) const;
 
   const size_t arenaBytes_;
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   Blocks blocks_;
   std::set<std::pair<size_t, char*>> free_;
   size_t mapped_ = 0, idle_ = 0, idleLimit_ = 0;

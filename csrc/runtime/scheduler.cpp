@@ -110,7 +110,7 @@ std::vector<Geometry> Scheduler::geometriesOf(int kernel, const Prepared& prepar
 
 Description Scheduler::describe() const {
   std::shared_ptr<const Prepared> prepared;
-  for (LruCache<Prepared>& cache : caches_) {
+  for (auto& cache : caches_) {
     if (auto recent = cache.mostRecent()) prepared = std::move(recent);
   }
   return gk::describe(plan_, [&](const Step& step, StepDescription& box) {

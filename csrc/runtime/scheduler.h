@@ -39,7 +39,7 @@ class Scheduler {
   std::vector<std::unique_ptr<DeviceKernel>> kernels_;
   // The device whose launches are to be recorded, if any.
   std::optional<Device> replayDevice_;
-  mutable std::deque<LruCache<Prepared>> caches_;
+  mutable std::deque<LruCache<std::vector<int64_t>, Prepared>> caches_;
 };
 
 }  // namespace gk

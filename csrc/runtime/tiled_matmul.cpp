@@ -172,7 +172,7 @@ void warmUp(const at::Tensor& b, const Bias& bias) {
   // Running larger weights several times would hold up the first call.
   constexpr int64_t kLargestWeight = 1 << 22, kMostColumns = 1 << 16;
   constexpr size_t kWeightShapesRemembered = 1024;
-  static auto* const done = new LruCache<bool>(kWeightShapesRemembered);
+  static auto* const done = new LruCache<std::vector<int64_t>, bool>(kWeightShapesRemembered);
   const std::vector<int64_t> key{b.size(0), b.size(1), b.stride(0), bias.has_value()};
   if (b.numel() > kLargestWeight || b.size(1) > kMostColumns || done->find(key)) return;
   for (const int64_t rows : {15, 31, 47, 64, 95})

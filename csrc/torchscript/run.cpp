@@ -9,6 +9,7 @@
 #include "options/flags.h"
 #include "passes/op_names.h"
 #include "support/error.h"
+#include "support/fork_safe_mutex.h"
 
 namespace gk::jit {
 namespace {
@@ -46,7 +47,7 @@ class RegionCache {
     return region;
   }
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::unordered_map<const Text*, Entry> byAddress_;
   std::unordered_map<std::string, std::weak_ptr<const Region>> byContent_;
 };

@@ -1,43 +1,12 @@
 #include "codegen/cpu/code.h"
 
-#include <list>
-#include <mutex>
-#include <unordered_map>
-
+#include "support/lru_cache.h"
 #include "support/text.h"
 
 namespace gk::cpu {
 namespace {
 
 using CodePointer = std::shared_ptr<const NestCode>;
-
-class CodeCache {
- public:
-  CodePointer find(const std::string& key) {
-    const std::lock_guard lock(mutex_);
-    const auto found = positions_.find(key);
-    if (found == positions_.end()) return nullptr;
-    entries_.splice(entries_.begin(), entries_, found->second);
-    return found->second->second;
-  }
-
-  void insert(std::string key, CodePointer code) {
-    const std::lock_guard lock(mutex_);
-    if (positions_.contains(key)) return;
-    entries_.emplace_front(std::move(key), std::move(code));
-    positions_.emplace(entries_.front().first, entries_.begin());
-    if (entries_.size() <= kCodeCacheCapacity) return;
-    positions_.erase(entries_.back().first);
-    entries_.pop_back();
-  }
-
- private:
-  using Entries = std::list<std::pair<std::string, CodePointer>>;
-
-  std::mutex mutex_;
-  Entries entries_;
-  std::unordered_map<std::string_view, Entries::iterator> positions_;
-};
 
 CodePointer generate(const Kernel& kernel, const LoopNest& nest, const Pattern& pattern,
                      Target target) {
@@ -84,12 +53,10 @@ std::string signatureOf(const Kernel& kernel, const LoopNest& nest) {
 CodePointer codeFor(const Kernel& kernel, const LoopNest& nest, const std::string& signature,
                     const Pattern& pattern, Target target) {
   // Never destroyed: another thread may still be running kernels when the process exits.
-  static CodeCache& cache = *new CodeCache;
-  std::string key =
+  static auto& cache = *new LruCache<std::string, NestCode>(kCodeCacheCapacity);
+  const std::string key =
       signature + pattern.key() + static_cast<char>(target.isa) + static_cast<char>(target.jit);
-  CodePointer code = cache.find(key);
-  if (!code) cache.insert(std::move(key), code = generate(kernel, nest, pattern, target));
-  return code;
+  return cache.findOrMake(key, [&] { return generate(kernel, nest, pattern, target); });
 }
 
 }  // namespace gk::cpu

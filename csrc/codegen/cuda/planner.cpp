@@ -1,10 +1,13 @@
 #include "codegen/cuda/planner.h"
 
 #include <algorithm>
+#include <map>
 
 #include "support/text.h"
 
 namespace gk::cuda {
+
+constexpr size_t kCodesPerNest = 64;
 
 // Gathers the pieces of all nests. The first piece of each shares a launch with the other first
 // pieces, and so on.
@@ -93,7 +96,8 @@ Planner::Planner(std::shared_ptr<const Kernel> kernel, const DeviceInfo& device,
     : kernel_(std::move(kernel)),
       name_("gk_" + kernel_->name),
       device_(device),
-      fastMath_(options.precision == Options::Precision::Fast) {
+      fastMath_(options.precision == Options::Precision::Fast),
+      codes_(kCodesPerNest * kernel_->nests.size()) {
   for (const LoopNest& nest : kernel_->nests)
     routines_.push_back(routinesOf(*kernel_, nest, options.atomicAdd));
 }
@@ -129,13 +133,10 @@ std::set<std::string> Planner::genericSources(bool split) const {
 
 std::shared_ptr<const RoutineCode> Planner::codeOf(const Routine& routine,
                                                    Schedule schedule) const {
-  constexpr size_t kCodesPerNest = 64;
-  std::pair key(&routine, std::move(schedule));
-  const std::lock_guard lock(mutex_);
-  if (const auto found = codes_.find(key); found != codes_.end()) return found->second;
-  if (codes_.size() >= kCodesPerNest * routines_.size()) codes_.clear();
-  auto code = std::make_shared<const RoutineCode>(emitRoutine(routine, key.second, fastMath_));
-  return codes_[std::move(key)] = std::move(code);
+  const std::pair key(&routine, std::move(schedule));
+  return codes_.findOrMake(key, [&] {
+    return std::make_shared<const RoutineCode>(emitRoutine(routine, key.second, fastMath_));
+  });
 }
 
 }  // namespace gk::cuda

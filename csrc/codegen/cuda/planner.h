@@ -1,8 +1,6 @@
 #pragma once
 
-#include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <span>
 #include <string>
@@ -10,6 +8,7 @@
 
 #include "codegen/cuda/launches.h"
 #include "options/options.h"
+#include "support/lru_cache.h"
 
 namespace gk::cuda {
 
@@ -56,9 +55,7 @@ class Planner {
   DeviceInfo device_;
   bool fastMath_;
   std::vector<Routines> routines_;
-
-  mutable std::mutex mutex_;
-  mutable std::map<std::pair<const Routine*, Schedule>, std::shared_ptr<const RoutineCode>> codes_;
+  mutable LruCache<std::pair<const Routine*, Schedule>, RoutineCode> codes_;
 };
 
 }  // namespace gk::cuda
