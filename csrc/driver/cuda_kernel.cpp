@@ -1,15 +1,17 @@
 #include "driver/cuda_kernel.h"
 
 #include <algorithm>
-#include <map>
 
 #include "driver/autotune.h"
 #include "driver/host.h"
+#include "support/lru_cache.h"
 
 namespace gk::cuda {
 namespace {
 
 using VariantPointer = std::shared_ptr<const Variant>;
+
+constexpr size_t kMostAlignments = 8;
 
 bool isDynamic(const Kernel& kernel) {
   bool dynamic = false;
@@ -90,15 +92,12 @@ class CudaLaunch final : public Launch {
   }
 
   VariantPointer suiting(std::span<void* const> buffers) const {
-    constexpr size_t kMostAlignments = 8;
-    std::vector<int> misaligned = aligned_->misaligned(buffers);
+    const std::vector<int> misaligned = aligned_->misaligned(buffers);
     if (misaligned.empty()) return aligned_;
-    if (const auto found = unaligned_.find(misaligned); found != unaligned_.end())
-      return found->second;
-    if (unaligned_.size() == kMostAlignments) unaligned_.clear();
-    const PlanRequest request{.tuning = tuner_ ? tuner_->best().tuning : Tuning(),
-                              .misaligned = misaligned};
-    return unaligned_[std::move(misaligned)] = context_->makeVariant(geometries_, request);
+    return unaligned_.findOrMake(misaligned, [&] {
+      const Tuning tuning = tuner_ ? tuner_->best().tuning : Tuning();
+      return context_->makeVariant(geometries_, {.tuning = tuning, .misaligned = misaligned});
+    });
   }
 
   VariantPointer readyOrGeneric(const VariantPointer& variant) const {
@@ -117,7 +116,7 @@ class CudaLaunch final : public Launch {
   mutable std::optional<Autotuner> tuner_;
   mutable VariantPointer aligned_, generic_;
   // By the buffers that are misaligned.
-  mutable std::map<std::vector<int>, VariantPointer> unaligned_;
+  mutable LruCache<std::vector<int>, Variant> unaligned_{kMostAlignments};
 };
 
 class CudaKernel final : public DeviceKernel {

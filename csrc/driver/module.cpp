@@ -43,6 +43,8 @@ void Module::compile() noexcept {
       toolkit.cache.insert(key, image_);
     }
     compiled_ = true;
+  } catch (const std::bad_alloc&) {
+    // The next use tries again.
   } catch (const std::exception& error) {
     error_ = error.what();
   }
@@ -51,6 +53,7 @@ void Module::compile() noexcept {
 CUfunction Module::function() {
   const std::lock_guard lock(mutex_);
   compile();
+  if (!compiled_ && error_.empty()) throw std::bad_alloc();
   if (!compiled_) throw Unsupported(name_, ": ", error_);
   if (function_ == nullptr) load();
   return function_;

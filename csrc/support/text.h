@@ -10,6 +10,8 @@ namespace gk {
 template <typename... Parts>
 std::string str(const Parts&... parts) {
   std::ostringstream out;
+  // Out of memory, the stream would cut the text short, which may be a key of a cache.
+  out.exceptions(std::ios::badbit);
   out.imbue(std::locale::classic());
   (out << ... << parts);
   return out.str();
