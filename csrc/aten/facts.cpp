@@ -11,7 +11,7 @@ namespace gk {
 namespace {
 
 // facts.h says what each means.
-enum Fact : uint16_t {
+enum Fact : uint32_t {
   kMatmul = 1 << 0,
   kLibrary = 1 << 1,
   kConversion = 1 << 2,
@@ -28,6 +28,8 @@ enum Fact : uint16_t {
   kCapturable = 1 << 13,
   kHostSeeds = 1 << 14,
   kMetadata = 1 << 15,
+  kAnyValues = 1 << 16,
+  kMistraced = 1 << 17,
 };
 
 struct Row {
@@ -95,6 +97,13 @@ constexpr Row kTable[] = {
      "isposinf isneginf isclose signbit any all argmax argmin count_nonzero size sym_size numel "
      "sym_numel empty_like zeros_like ones_like full_like new_empty new_zeros new_ones new_full",
      kNoGradient},
+    {"logical_and logical_or logical_xor clamp.Tensor copysign floor_divide heaviside logaddexp "
+     "logaddexp2 xlogy special_xlog1py", kMistraced},
+
+    // Errors
+    {"mm addmm bmm baddbmm matmul linear mv addmv _addmm_activation convolution* "
+     "_scaled_dot_product_* max_pool2d* avg_pool2d* _adaptive_avg_pool2d* randint view _unsafe_view",
+     kAnyValues},
 
     // Distributed
     {"c10d::* _c10d_functional::* _c10d_functional_autograd::* _dtensor::*", kCollective},
@@ -162,10 +171,12 @@ bool hasUndeclaredAlias(std::string_view target) { return has(target, kAliases);
 bool updatesRunningStatistics(std::string_view target) { return has(target, kUpdatesStatistics); }
 bool isCollective(std::string_view target) { return has(target, kCollective); }
 bool opensFile(std::string_view target) { return has(target, kOpensFile); }
+bool acceptsAnyValues(std::string_view target) { return has(target, kAnyValues); }
 bool isAutogradMarker(std::string_view target) { return has(target, kMarker); }
 bool hasNoGradient(std::string_view target) { return has(target, kNoGradient); }
 bool readsOnlyFirstOperand(std::string_view target) { return has(target, kFirstOperandOnly); }
 bool acceptsAnyLayout(std::string_view target) { return has(target, kAnyLayout); }
+bool isTracedWithWrongStrides(std::string_view target) { return has(target, kMistraced); }
 bool hasUsefulOutOverload(std::string_view target) { return has(target, kOutOverload); }
 bool isSafeToCapture(std::string_view target) { return has(target, kCapturable); }
 bool takesSeedsOnHost(std::string_view target) { return has(target, kHostSeeds); }

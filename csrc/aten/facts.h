@@ -39,6 +39,9 @@ bool isCollective(std::string_view target);
 
 bool opensFile(std::string_view target);
 
+// Whether it is known to raise no error that depends on its operands' values, as a bad index does.
+bool acceptsAnyValues(std::string_view target);
+
 // --- Autograd
 
 // Whether its meaning lies in what it tells autograd or a tracer, as that of detach does.
@@ -55,6 +58,9 @@ bool readsOnlyFirstOperand(std::string_view target);
 // Whether ATen's kernel is known to give the same values whatever the strides of its operands.
 // Pointwise ops and reductions are not listed: an expander that makes no view shows the same.
 bool acceptsAnyLayout(std::string_view target);
+
+// Whether eager lays its result out as any pointwise op's, while tracing may predict otherwise.
+bool isTracedWithWrongStrides(std::string_view target);
 
 // Whether its "out" overload runs the same code, so that the result can go into pooled memory.
 bool hasUsefulOutOverload(std::string_view target);

@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "aten/facts.h"
 #include "fusion/cost.h"
 #include "loops/fragment.h"
 #include "loops/sweeps.h"
@@ -29,6 +30,13 @@ std::vector<int> initialPlaces(const Graph& graph, const Roots& roots) {
   for (size_t place = 0; place < order.size(); ++place)
     places[order[place]->id] = static_cast<int>(place);
   return places;
+}
+
+// On a GPU, a failed check ends all work on the device.
+bool mayRaise(const Node* node) {
+  if (node->op == Op::Check) return node->type.device.kind == Device::Kind::Cpu;
+  const Call* call = node->call.get();
+  return call && !call->standsIn && !acceptsAnyValues(call->target);
 }
 
 bool holds(const Clustering::Nodes& sorted, const Node* node) {
@@ -59,6 +67,7 @@ Clustering::Clustering(const Graph& graph, int sizeLimit, bool stitches)
 void Clustering::findReads(Node* unit) {
   Unit& facts = units_[unit->id];
   facts.size = isFreeToRepeat(unit) || unit->op == Op::Assign ? 0 : 1;
+  facts.mayRaise = mayRaise(unit);
   Nodes pending = unit->inputs;
   std::unordered_set<const Node*> seen;
   while (!pending.empty()) {
@@ -70,6 +79,7 @@ void Clustering::findReads(Node* unit) {
       units_[node->id].readers.push_back(unit);
     } else {
       facts.size += isFreeToRepeat(node) ? 0 : 1;
+      facts.mayRaise |= mayRaise(node);
       pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
     }
   }
@@ -85,10 +95,12 @@ void Clustering::forgetReads(Node* unit) {
   }
 }
 
-// Barriers need no edges, because no move leaves its epoch.
+// Barriers need no edges, because no move leaves its epoch. A call that raises must leave its
+// inputs alone, so assignments wait for all that may raise.
 void Clustering::orderEffects() {
   std::vector<const Node*> assignmentTo(graph_.size());
-  for (const Node* assignment : graph_.nodesOf(Op::Assign)) {
+  const Nodes assignments = graph_.nodesOf(Op::Assign);
+  for (const Node* assignment : assignments) {
     assignmentTo[assignment->input(0)->id] = assignment;
     isAssigned_[assignment->input(0)->id] = true;
   }
@@ -101,6 +113,11 @@ void Clustering::orderEffects() {
     for (Node* read : units_[unit->id].reads) {
       const Node* assignment = assignmentTo[storageOf(read)->id];
       if (assignment) dag_.addEdge(unit->id, assignment->id);
+    }
+    if (!units_[unit->id].mayRaise) continue;
+    for (const Node* assignment : assignments) {
+      if (roots_.epoch[assignment->id] == roots_.epoch[unit->id])
+        dag_.addEdge(unit->id, assignment->id);
     }
   }
 }
@@ -155,8 +172,15 @@ bool Clustering::readsAliasOfAssigned(const Nodes& roots) const {
   });
 }
 
+// A kernel stores its results before it reports a fault.
+bool Clustering::assignsAndMayRaise(const Nodes& roots) const {
+  return std::ranges::count(roots, Op::Assign, &Node::op) > 0 &&
+         std::ranges::any_of(roots, [&](const Node* root) { return units_[root->id].mayRaise; });
+}
+
 double Clustering::estimate(const Nodes& roots) const {
   if (roots.empty()) return 0;
+  if (assignsAndMayRaise(roots)) return kNever;
   const Nodes stored = storedAmong(roots);
   size_t budget = kLeastBudget;
   for (const Node* root : roots)

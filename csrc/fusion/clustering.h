@@ -45,6 +45,8 @@ class Clustering {
     Nodes reads, readers;
     // Of a root: its ops, inlined ones too.
     int size = 0;
+    // Whether some values of its operands make it raise.
+    bool mayRaise = false;
   };
   struct Cluster {
     // Each nest's roots, in the graph's order.
@@ -66,6 +68,7 @@ class Clustering {
   bool canShareLaunch(const Node* a, const Node* b) const;
   Nodes storedAmong(const Nodes& roots) const;
   bool readsAliasOfAssigned(const Nodes& roots) const;
+  bool assignsAndMayRaise(const Nodes& roots) const;
   double estimate(const Nodes& roots) const;
   void replace(const Dag::Merge& plan, Cluster merged);
 
