@@ -4,6 +4,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "aten/facts.h"
+#include "passes/expand/table.h"
 #include "passes/library/calls.h"
 #include "passes/rewrite.h"
 
@@ -12,8 +14,15 @@ namespace {
 
 using namespace library;  // NOLINT(google-build-using-namespace)
 
+// Whether a copy can give it its layout back.
+bool isContiguousImage(const Type& type) {
+  return type.rank() == 4 && type.dtype != DType::Other &&
+         hasStrides(type, contiguousStrides(type.shape));
+}
+
 bool wantsChannelsLast(const Node& node) {
-  if (!isImageConvolution(node) || hasStrides(node.type, channelsLast(node.type).layout->strides))
+  if (!isImageConvolution(node) || !isContiguousImage(node.type) ||
+      hasStrides(node.type, channelsLast(node.type).layout->strides))
     return false;
   if (node.type.device.kind == Device::Kind::Cuda) return isHalf(node.dtype());
   // oneDNN reads halves in pairs, so a pixel's last channel would meet its neighbour's NaN.
@@ -37,20 +46,47 @@ bool mayChangeLayouts(const Graph& graph) {
   });
 }
 
-bool ignoresStrides(const Node& node) {
+// An expander is a formula of its operands' values, unless it makes views or lays its result out.
+bool computesFromValues(const std::string& target) {
+  const expanders::Expander* expander = expanders::table().find(target);
+  return expander && expander->traits.result != expanders::Traits::Result::AsIs;
+}
+
+bool takesAnyLayout(const Node& node) {
   const Call* call = node.call.get();
-  return call && call->target.starts_with("aten.") && call->effect == Effect::None &&
-         !call->aliases && !call->keep && call->target.find("stride") == std::string::npos;
+  return call && call->effect == Effect::None && !call->aliases && !call->keep &&
+         (acceptsAnyLayout(call->target) || computesFromValues(call->target));
+}
+
+// By node id: whether a call may read operands in a new layout. Its results may then take that
+// layout on, so each must be one that can be restored, or have no layout to speak of.
+std::vector<bool> findFollowers(const Graph& graph) {
+  const auto users = graph.users();
+  const auto isRestorableItem = [](const Node* user) {
+    return user->op == Op::Item && user->type.isTensor() &&
+           (user->rank() <= 1 || isContiguousImage(user->type));
+  };
+  std::vector<bool> mayFollow;
+  for (const Node* node : graph.nodes()) {
+    const bool isRestorableTuple = !users[node->id].empty() &&
+                                   std::ranges::all_of(users[node->id], isRestorableItem) &&
+                                   std::ranges::count(graph.outputs, node) == 0;
+    mayFollow.push_back(takesAnyLayout(*node) &&
+                        (isContiguousImage(node->type) || isRestorableTuple));
+  }
+  return mayFollow;
 }
 
 // Each converted tensor is replaced by a copy in its old layout. Calls that take any layout read
 // past that copy, which then dies unless something else needs it.
 class Converter {
  public:
+  explicit Converter(const Graph& graph) : mayFollow_(findFollowers(graph)) {}
+
   Node* operator()(Builder& builder, Node node) {
     const bool isConvolution = wantsChannelsLast(node);
     bool follows = node.op == Op::Item && convertedTuples_.contains(node.input(0));
-    if (isConvolution || ignoresStrides(node)) {
+    if (isConvolution || mayFollow_[node.id]) {
       for (Node*& operand : node.inputs) {
         if (const auto found = converted_.find(operand); found != converted_.end()) {
           operand = found->second;
@@ -63,8 +99,7 @@ class Converter {
     if (!isConvolution && !follows) return nullptr;
 
     const Type original = node.type;
-    const bool converts =
-        original.rank() == 4 && hasStrides(original, contiguousStrides(original.shape));
+    const bool converts = isContiguousImage(original);
     if (converts) node.type = channelsLast(original);
     Node* result = builder.graph().add(std::move(node));
     if (original.kind == Type::Kind::Opaque) convertedTuples_.insert(result);
@@ -75,6 +110,7 @@ class Converter {
   }
 
  private:
+  std::vector<bool> mayFollow_;
   std::unordered_map<const Node*, Node*> converted_;
   std::unordered_set<const Node*> convertedTuples_;
 };
@@ -84,7 +120,7 @@ class Converter {
 bool convolveChannelsLast(Graph& graph) {
   const auto wants = [](const Node* node) { return wantsChannelsLast(*node); };
   return std::ranges::any_of(graph.nodes(), wants) && mayChangeLayouts(graph) &&
-         rewrite(graph, Converter());
+         rewrite(graph, Converter(graph));
 }
 
 }  // namespace gk
