@@ -1,13 +1,37 @@
 #include "codegen/cpu/target.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <atomic>
+#include <cerrno>
 #include <cstdlib>
+#include <new>
 
 #include "codegen/cpu/jit/jit.h"
 #include "codegen/cpu/loop.h"
 #include "codegen/cpu/vm.h"
 
+#ifdef GK_JIT
+#include <xbyak/xbyak.h>
+#endif
+
 namespace gk::cpu {
+namespace {
+
+// As under SELinux, or systemd's MemoryDenyWriteExecute.
+bool refusesExecutableMemory() {
+  void* page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) return false;
+  const bool refuses = mprotect(page, 1, PROT_READ | PROT_EXEC) != 0 && errno != ENOMEM;
+  munmap(page, 1);
+  return refuses;
+}
+
+// A process may also give up the right later.
+std::atomic<bool> isJitRefused = refusesExecutableMemory();
+
+}  // namespace
 
 std::vector<Isa> supportedIsas() {
   std::vector<Isa> isas{Isa::Baseline};
@@ -38,7 +62,7 @@ Target hostTarget() {
   const std::string_view limit = setting != nullptr ? setting : "";
   if (limit == "default") isa = Isa::Baseline;
   if (limit == "avx2") isa = std::min(isa, Isa::Avx2);
-  return {isa, hasJit(isa)};
+  return {isa, hasJit(isa) && !isJitRefused};
 }
 
 std::string_view nameOf(Isa isa) {
@@ -57,7 +81,13 @@ const Routines& routinesFor([[maybe_unused]] Isa isa) {
 std::vector<std::unique_ptr<Loop>> makeLoops(std::span<const vec::Program* const> programs,
                                              Target target) {
 #ifdef GK_JIT
-  if (target.jit) return jit::compile(programs, target.isa);
+  try {
+    if (target.jit && !isJitRefused) return jit::compile(programs, target.isa);
+  } catch (const Xbyak::Error& error) {
+    if (error != Xbyak::ERR_CANT_ALLOC && error != Xbyak::ERR_CANT_PROTECT) throw;
+    if (!refusesExecutableMemory()) throw std::bad_alloc();
+    isJitRefused = true;
+  }
 #endif
   std::vector<std::unique_ptr<Loop>> loops;
   for (const vec::Program* program : programs)

@@ -18,7 +18,8 @@ struct Target {
 std::vector<Isa> supportedIsas();
 // Whether this build can generate machine code for `isa`.
 bool hasJit(Isa isa);
-// The best target that goes no further than ATen does: ATEN_CPU_CAPABILITY limits both.
+// The best target that goes no further than ATen does: ATEN_CPU_CAPABILITY limits both. It is the
+// VM where the system refuses to make memory executable.
 Target hostTarget();
 
 std::string_view nameOf(Isa isa);
