@@ -51,10 +51,13 @@ struct Node {
 
 // Two sizes that the graph takes to be equal without proof. Each call checks them.
 struct Requirement {
+  enum class Otherwise : uint8_t { Raise, RunUnfused };
+
   Size left, right;
   // For the error message.
   std::string op;
   Sizes leftShape, rightShape;
+  Otherwise otherwise = Otherwise::Raise;
 };
 
 // Nodes in topological order. There are no use lists: a pass sweeps forward and remaps operands,

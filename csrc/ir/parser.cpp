@@ -271,6 +271,10 @@ class Parser {
     requirement.op = in_.string();
     requirement.leftShape = sizes();
     requirement.rightShape = sizes();
+    if (in_.acceptWord("else")) {
+      in_.expect("unfused");
+      requirement.otherwise = Requirement::Otherwise::RunUnfused;
+    }
     return requirement;
   }
 

@@ -58,7 +58,8 @@ class Printer {
     out_ << ") {\n";
     for (const Requirement& it : graph_.requirements) {
       out_ << indent_ << "  require " << it.left << " = " << it.right << " for " << quoted(it.op)
-           << " [" << join(it.leftShape) << "] [" << join(it.rightShape) << "]\n";
+           << " [" << join(it.leftShape) << "] [" << join(it.rightShape) << ']'
+           << (it.otherwise == Requirement::Otherwise::RunUnfused ? " else unfused\n" : "\n");
     }
     for (const Node* node : graph_.nodes()) {
       if (node->op != Op::Input) printNode(*node);

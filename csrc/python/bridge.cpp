@@ -3,7 +3,10 @@
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "runtime/foreign.h"
+#include "options/options.h"
+#include "python/signals.h"
+#include "runtime/python_object.h"
+#include "runtime/weight_stamp.h"
 
 namespace gk {
 namespace {
@@ -13,10 +16,10 @@ using c10::IValue;
 IValue fromPython(py::handle object);
 py::object toPython(const IValue& value);
 
-class PythonObject final : public Foreign {
+class HeldObject final : public PythonObject {
  public:
-  explicit PythonObject(py::handle object) : object_(py::reinterpret_borrow<py::object>(object)) {}
-  ~PythonObject() override {
+  explicit HeldObject(py::handle object) : object_(py::reinterpret_borrow<py::object>(object)) {}
+  ~HeldObject() override {
     const py::gil_scoped_acquire gil;
     object_ = {};
   }
@@ -51,7 +54,7 @@ IValue fromPython(py::handle object) {
     for (const py::handle element : object) elements.push_back(fromPython(element));
     return c10::ivalue::Tuple::create(std::move(elements));
   }
-  return IValue::make_capsule(c10::make_intrusive<PythonObject>(object));
+  return IValue::make_capsule(c10::make_intrusive<HeldObject>(object));
 }
 
 py::list listOf(c10::ArrayRef<IValue> values) {
@@ -79,7 +82,7 @@ py::object toPython(const IValue& value) {
     const c10::complex<double> number = value.toComplexDouble();
     return py::reinterpret_steal<py::object>(PyComplex_FromDoubles(number.real(), number.imag()));
   }
-  return dynamic_cast<const PythonObject&>(*value.toCapsule()).object();
+  return dynamic_cast<const HeldObject&>(*value.toCapsule()).object();
 }
 
 // A dispatch mode must see every op, unless it says that it need not look inside compiled code.
@@ -93,12 +96,18 @@ bool modesNeedEveryOp() {
   return false;
 }
 
+void logUnfusedRun(const Program& program, bool isFirst) {
+  const py::object log = py::module_::import("logging").attr("getLogger")("torch_gk");
+  log.attr(isFirst ? "warning" : "info")("a call ran unfused because %s", program.unfusedReason());
+}
+
 }  // namespace
 
 BoxedProgram::BoxedProgram(const std::string& transcription, const Options& options,
                            py::list constants)
     : constants_(std::move(constants)) {
   HANDLE_TH_ERRORS
+  if (options.freezeWeights) py::module_::import("torch_gk._optimizers").attr("watch_steps")();
   const py::gil_scoped_release noGil;
   program_ = std::make_unique<const Program>(transcription, options);
   END_HANDLE_TH_ERRORS_PYBIND
@@ -121,12 +130,20 @@ py::list BoxedProgram::operator()(const py::list& inputs) const {
   }
   PyList_SetSlice(inputs.ptr(), 0, PY_SSIZE_T_MAX, nullptr);
   const bool unfused = modesNeedEveryOp();
+  const int64_t unfusedRuns = program_->unfusedRuns();
   {
     const py::gil_scoped_release noGil;
-    unfused ? program_->runUnfused(stack) : program_->run(stack);
+    unfused ? program_->runUnfused(stack, checkSignals) : program_->run(stack, checkSignals);
   }
+  if (program_->unfusedRuns() != unfusedRuns) logUnfusedRun(*program_, unfusedRuns == 0);
   return listOf(stack);
   END_HANDLE_TH_ERRORS_PYBIND
+}
+
+void noteWrites(const py::list& tensors) {
+  for (const py::handle tensor : tensors) {
+    if (THPVariable_Check(tensor.ptr())) WeightStamp::noteWrite(THPVariable_Unpack(tensor.ptr()));
+  }
 }
 
 }  // namespace gk

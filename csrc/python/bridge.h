@@ -22,4 +22,7 @@ class BoxedProgram {
   pybind11::list constants_;
 };
 
+// Tells frozen weights that these tensors have been written.
+void noteWrites(const pybind11::list& tensors);
+
 }  // namespace gk

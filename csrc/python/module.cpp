@@ -40,7 +40,11 @@ void bindProgram(py::module_& module) {
       .def("__call__", &BoxedProgram::operator())
       .def("steps", [](const BoxedProgram& self) { return self.program().describe(); })
       .def_property_readonly("unfused_runs",
-                             [](const BoxedProgram& self) { return self.program().unfusedRuns(); });
+                             [](const BoxedProgram& self) { return self.program().unfusedRuns(); })
+      .def_property_readonly("unfused_reason", [](const BoxedProgram& self) {
+        return self.program().unfusedReason();
+      });
+  module.def("note_writes", &noteWrites);
 }
 
 std::pair<std::string_view, bool> cpuTarget() {

@@ -2,7 +2,6 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#include <atomic>
 #include <utility>
 
 #include "runtime/block_pool.h"
@@ -13,31 +12,22 @@ namespace {
 // Below this, malloc reuses memory by itself.
 constexpr size_t kSmallestPooled = size_t{32} << 10;
 constexpr size_t kArenaBytes = size_t{256} << 20;
-constexpr size_t kIdleLimit = 4 * kArenaBytes;
+constexpr size_t kFreeLimit = 4 * kArenaBytes;
 
-thread_local bool isPooling = false;
+thread_local PoolLease* currentLease = nullptr;
 std::atomic<int> leases = 0;
 
-// Stands in front of PyTorch's CPU allocator from the first program on. It is never destroyed,
-// since tensors may outlive static objects.
 class PoolingAllocator final : public c10::Allocator {
  public:
+  // Never destroyed, since tensors may outlive static objects.
   static PoolingAllocator& instance() {
     static PoolingAllocator* const allocator = new PoolingAllocator;
     return *allocator;
   }
 
-  static void install() {
-    [[maybe_unused]] static const bool installed = [] {
-      c10::SetCPUAllocator(&instance());
-      return true;
-    }();
-  }
-
   c10::DataPtr allocate(size_t bytes) override {
-    void* block = bytes >= kSmallestPooled && isPooling ? pool.acquire(bytes) : nullptr;
-    // If the pool has run out, this raises PyTorch's own error.
-    if (block == nullptr) return usual_->allocate(bytes);
+    void* block = bytes >= kSmallestPooled && currentLease ? currentLease->draw(bytes) : nullptr;
+    if (block == nullptr) return allocateAsUsual(bytes);
     c10::profiledCPUMemoryReporter().New(block, bytes);
     return {block, block, &release, c10::kCPU};
   }
@@ -51,6 +41,18 @@ class PoolingAllocator final : public c10::Allocator {
   BlockPool pool{kArenaBytes};
 
  private:
+  PoolingAllocator() { c10::SetCPUAllocator(this); }
+
+  // Raises PyTorch's own error, but only once the pool has nothing left to give back.
+  c10::DataPtr allocateAsUsual(size_t bytes) {
+    try {
+      return usual_->allocate(bytes);
+    } catch (const c10::Error&) {
+      pool.trim();
+      return usual_->allocate(bytes);
+    }
+  }
+
   static void release(void* block) {
     c10::profiledCPUMemoryReporter().Delete(block);
     instance().pool.release(block);
@@ -64,22 +66,27 @@ class PoolingAllocator final : public c10::Allocator {
   c10::Allocator* const usual_ = c10::GetCPUAllocator();
 };
 
+BlockPool& pool() { return PoolingAllocator::instance().pool; }
+
 }  // namespace
 
-PooledAllocation::PooledAllocation() : wasPooling_(std::exchange(isPooling, true)) {}
-
-PooledAllocation::~PooledAllocation() { isPooling = wasPooling_; }
-
 PoolLease::PoolLease() {
-  PoolingAllocator::install();
   ++leases;
-  PoolingAllocator::instance().pool.setIdleLimit(kIdleLimit);
+  pool().setFreeLimit(kFreeLimit);
 }
 
 PoolLease::~PoolLease() {
-  BlockPool& pool = PoolingAllocator::instance().pool;
-  if (--leases == 0) pool.setIdleLimit(0);
-  pool.trim();
+  if (--leases == 0) pool().setFreeLimit(0);
+  if (hasDrawn_) pool().trim();
 }
+
+void* PoolLease::draw(size_t bytes) {
+  if (!hasDrawn_) hasDrawn_ = true;
+  return pool().acquire(bytes);
+}
+
+AllocationScope::AllocationScope(PoolLease* lease) : outer_(std::exchange(currentLease, lease)) {}
+
+AllocationScope::~AllocationScope() { currentLease = outer_; }
 
 }  // namespace gk

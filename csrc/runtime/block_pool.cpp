@@ -1,6 +1,7 @@
 #include "runtime/block_pool.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -10,24 +11,34 @@ namespace {
 
 size_t roundUp(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
-size_t bytesToHugePage(const void* pointer) {
-  const auto address = reinterpret_cast<uintptr_t>(pointer);
-  return roundUp(address, BlockPool::kHugePage) - address;
+char* alignDown(char* address, size_t unit) {
+  return address - reinterpret_cast<uintptr_t>(address) % unit;
+}
+
+char* alignUp(char* address, size_t unit) { return alignDown(address + unit - 1, unit); }
+
+char* map(size_t bytes, int flags = 0) {
+  void* mapping =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+  return mapping == MAP_FAILED ? nullptr : static_cast<char*>(mapping);
+}
+
+// Whether `ulimit` and the overcommit policy would allow this much more.
+bool hasRoomFor(size_t bytes) {
+  char* trial = map(bytes, MAP_NORESERVE);
+  return trial != nullptr && munmap(trial, bytes) == 0;
 }
 
 // The kernel backs only aligned ranges with huge pages, so map extra and trim both ends.
 char* mapHugePages(size_t bytes) {
   constexpr size_t kSlack = BlockPool::kHugePage;
-  void* mapping =
-      mmap(nullptr, bytes + kSlack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return nullptr;
-  const size_t head = bytesToHugePage(mapping);
-  char* arena = static_cast<char*>(mapping) + head;
+  char* mapping = map(bytes + kSlack);
+  if (mapping == nullptr) return nullptr;
+  char* arena = alignUp(mapping, BlockPool::kHugePage);
+  const size_t head = arena - mapping;
   if (head > 0) munmap(mapping, head);
   munmap(arena + bytes, kSlack - head);
-#ifdef MADV_HUGEPAGE
   madvise(arena, bytes, MADV_HUGEPAGE);
-#endif
   return arena;
 }
 
@@ -38,15 +49,17 @@ void* BlockPool::acquire(size_t bytes) {
   const std::lock_guard lock(mutex_);
   auto fit = free_.lower_bound({bytes, nullptr});
   if (fit == free_.end()) {
-    if (!addArena(roundUp(std::max(bytes, arenaBytes_), kHugePage))) return nullptr;
+    if (!addArena(roundUp(std::max(bytes, arenaBytes_), kHugePage))) {
+      shrinkFreeTo(0);
+      return nullptr;
+    }
     fit = free_.lower_bound({bytes, nullptr});
   }
   const auto block = blocks_.find(fit->second);
   markUsed(block);
   if (const size_t rest = block->second.bytes - bytes; rest > 0) {
     block->second.bytes = bytes;
-    markFree(blocks_.emplace_hint(std::next(block), block->first + bytes,
-                                  Block{rest, block->second.arena, false}));
+    markFree(blocks_.emplace_hint(std::next(block), block->first + bytes, Block{rest}));
   }
   return block->first;
 }
@@ -54,23 +67,20 @@ void* BlockPool::acquire(size_t bytes) {
 void BlockPool::release(void* address) {
   const std::lock_guard lock(mutex_);
   auto block = blocks_.find(static_cast<char*>(address));
-  auto canMerge = [&](Blocks::iterator other) {
-    return other->second.isFree && other->second.arena == block->second.arena;
-  };
-  if (const auto next = std::next(block); next != blocks_.end() && canMerge(next)) {
+  const auto isFree = [&](auto other) { return other != blocks_.end() && other->second.isFree; };
+  if (const auto next = above(block); isFree(next)) {
     markUsed(next);
     block->second.bytes += next->second.bytes;
     blocks_.erase(next);
   }
-  if (block != blocks_.begin() && canMerge(std::prev(block))) {
-    const auto previous = std::prev(block);
+  if (const auto previous = below(block); isFree(previous)) {
     markUsed(previous);
     previous->second.bytes += block->second.bytes;
     blocks_.erase(block);
     block = previous;
   }
   markFree(block);
-  shrinkIdleTo(idleLimit_);
+  if (freeBytes_ > freeLimit_) shrinkFreeTo(freeLimit_);
 }
 
 bool BlockPool::owns(void* block) const {
@@ -80,63 +90,80 @@ bool BlockPool::owns(void* block) const {
 
 void BlockPool::trim() {
   const std::lock_guard lock(mutex_);
-  shrinkIdleTo(0);
-  for (const auto& [bytes, address] : free_) {
-    const size_t head = bytesToHugePage(address);
-    if (bytes > head)
-      madvise(address + head, (bytes - head) / kHugePage * kHugePage, MADV_DONTNEED);
-  }
+  shrinkFreeTo(0);
 }
 
-void BlockPool::setIdleLimit(size_t bytes) {
+void BlockPool::setFreeLimit(size_t bytes) {
   const std::lock_guard lock(mutex_);
-  idleLimit_ = bytes;
-  shrinkIdleTo(bytes);
+  freeLimit_ = bytes;
+  shrinkFreeTo(bytes);
 }
 
-size_t BlockPool::mappedBytes() const {
+size_t BlockPool::freeBytes() const {
   const std::lock_guard lock(mutex_);
-  return mapped_;
+  return freeBytes_;
 }
 
-// The unused arenas are all too small, so the new one takes the place of as many as it can. The
-// pool thus grows only when what it holds is in use.
+// The free blocks are all too small. The new arena takes the place of as many as it can of those
+// that no neighbour will enlarge, so the pool grows only when what it holds is in use.
 bool BlockPool::addArena(size_t bytes) {
-  shrinkIdleTo(idle_ - std::min(idle_, bytes));
-  char* arena = mapHugePages(bytes);
-  if (arena == nullptr) return false;
-  mapped_ += bytes;
-  markFree(blocks_.emplace(arena, Block{bytes, arena, false}).first);
-  return true;
+  const size_t wanted = freeBytes_ - std::min(freeBytes_, bytes);
+  for (auto entry = free_.begin(); entry != free_.end() && freeBytes_ > wanted;) {
+    const auto block = blocks_.find((entry++)->second);
+    if (below(block) == blocks_.end() && above(block) == blocks_.end()) unmap(block);
+  }
+  // Near a limit, what the pool kept would be missed by those who cannot ask for it back.
+  char* arena = hasRoomFor(bytes + 2 * freeLimit_) ? mapHugePages(bytes) : nullptr;
+  if (arena != nullptr) addFree(arena, arena + bytes);
+  return arena != nullptr;
 }
 
-void BlockPool::shrinkIdleTo(size_t bytes) {
-  for (auto entry = free_.begin(); idle_ > bytes;) {
-    const auto block = blocks_.find((entry++)->second);
-    if (!isWholeArena(block)) continue;
-    markUsed(block);
-    munmap(block->first, block->second.bytes);
-    mapped_ -= block->second.bytes;
-    blocks_.erase(block);
+// Gives up the smallest block that is enough, or else the largest ones.
+void BlockPool::shrinkFreeTo(size_t bytes) {
+  while (freeBytes_ > bytes) {
+    const size_t before = freeBytes_;
+    const auto enough = free_.lower_bound({std::max(before - bytes, kHugePage), nullptr});
+    unmap(blocks_.find(enough != free_.end() ? enough->second : free_.rbegin()->second));
+    if (freeBytes_ == before) return;
   }
+}
+
+void BlockPool::unmap(Blocks::iterator block) {
+  const size_t page = getpagesize();
+  char *begin = block->first, *end = begin + block->second.bytes;
+  char *pagesBegin = alignUp(begin, page), *pagesEnd = alignDown(end, page);
+  if (pagesBegin >= pagesEnd || munmap(pagesBegin, pagesEnd - pagesBegin) != 0) return;
+  markUsed(block);
+  blocks_.erase(block);
+  addFree(begin, pagesBegin);
+  addFree(pagesEnd, end);
+}
+
+void BlockPool::addFree(char* begin, char* end) {
+  if (begin < end) markFree(blocks_.emplace(begin, Block{static_cast<size_t>(end - begin)}).first);
 }
 
 void BlockPool::markFree(Blocks::iterator block) {
-  block->second.isFree = true;
   free_.emplace(block->second.bytes, block->first);
-  if (isWholeArena(block)) idle_ += block->second.bytes;
+  block->second.isFree = true;
+  freeBytes_ += block->second.bytes;
 }
 
 void BlockPool::markUsed(Blocks::iterator block) {
-  block->second.isFree = false;
   free_.erase({block->second.bytes, block->first});
-  if (isWholeArena(block)) idle_ -= block->second.bytes;
+  block->second.isFree = false;
+  freeBytes_ -= block->second.bytes;
 }
 
-bool BlockPool::isWholeArena(Blocks::const_iterator block) const {
+BlockPool::Blocks::iterator BlockPool::below(Blocks::iterator block) {
+  const bool touches = block != blocks_.begin() && above(std::prev(block)) == block;
+  return touches ? std::prev(block) : blocks_.end();
+}
+
+BlockPool::Blocks::iterator BlockPool::above(Blocks::iterator block) {
   const auto next = std::next(block);
-  return block->first == block->second.arena &&
-         (next == blocks_.end() || next->second.arena != block->first);
+  const bool touches = next != blocks_.end() && next->first == block->first + block->second.bytes;
+  return touches ? next : blocks_.end();
 }
 
 }  // namespace gk

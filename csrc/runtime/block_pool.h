@@ -17,43 +17,46 @@ class BlockPool {
   static constexpr size_t kAlignment = 64;
   static constexpr size_t kHugePage = size_t{2} << 20;
 
-  // Pages of an arena cost nothing until they are touched, and blocks merge only within an arena.
+  // The least that it maps at a time. Pages cost nothing until they are touched.
   explicit BlockPool(size_t arenaBytes) : arenaBytes_(arenaBytes) {}
   BlockPool(const BlockPool&) = delete;
   // Every block must have been released.
-  ~BlockPool() { setIdleLimit(0); }
+  ~BlockPool() { trim(); }
 
-  // Null if the system has no more.
+  // Null if it would have to grow and the system has little to spare. It has then been trimmed.
   void* acquire(size_t bytes);
   void release(void* block);
   bool owns(void* block) const;
 
-  // The most that unused arenas may hold; at first, nothing.
-  void setIdleLimit(size_t bytes);
+  // The most that free blocks may hold after a release, wherever they lie; at first, nothing.
+  void setFreeLimit(size_t bytes);
   // Gives the system back every page that is not in use.
   void trim();
-  size_t mappedBytes() const;
+  size_t freeBytes() const;
 
  private:
   struct Block {
     size_t bytes;
-    char* arena;
-    bool isFree;
+    bool isFree = false;
   };
   using Blocks = std::map<char*, Block>;
 
   bool addArena(size_t bytes);
-  // Returns unused arenas to the system, smallest first, until they hold at most `bytes`.
-  void shrinkIdleTo(size_t bytes);
+  void shrinkFreeTo(size_t bytes);
+  // Leaves only the parts of pages that a free block shares with its neighbours.
+  void unmap(Blocks::iterator block);
+  void addFree(char* begin, char* end);
   void markFree(Blocks::iterator block);
   void markUsed(Blocks::iterator block);
-  bool isWholeArena(Blocks::const_iterator block) const;
+  // The blocks that touch it, or the end.
+  Blocks::iterator below(Blocks::iterator block);
+  Blocks::iterator above(Blocks::iterator block);
 
   const size_t arenaBytes_;
   mutable ForkSafeMutex mutex_;
   Blocks blocks_;
   std::set<std::pair<size_t, char*>> free_;
-  size_t mapped_ = 0, idle_ = 0, idleLimit_ = 0;
+  size_t freeBytes_ = 0, freeLimit_ = 0;
 };
 
 }  // namespace gk

@@ -7,7 +7,8 @@
 #include <algorithm>
 
 #include "plan/host_ops.h"
-#include "runtime/foreign.h"
+#include "runtime/allocator.h"
+#include "runtime/python_object.h"
 #include "support/error.h"
 
 namespace gk {
@@ -100,12 +101,16 @@ void push(const BoundArguments& arguments, Operands operands, std::vector<IValue
   for (const BoundArgument& argument : arguments) stack.push_back(argument.evaluate(operands));
 }
 
+bool isPyTorchs(const Call& call) {
+  return call.target.starts_with("aten.") || call.target.starts_with("prims.");
+}
+
 class OperatorCall final : public BoundCall {
  public:
   OperatorCall(const Call& call, bool outOverload, Autograd autograd)
       : op_(findOperator(call.target, outOverload)),
-        skipsAutograd_(autograd == Autograd::Skipped &&
-                       (call.target.starts_with("aten.") || call.target.starts_with("prims."))) {
+        skipsAutograd_(autograd == Autograd::Skipped && isPyTorchs(call)),
+        isUsers_(!isPyTorchs(call) && !call.standsIn) {
     std::span<const c10::Argument> formals = op_.schema().arguments();
     if (outOverload) formals = formals.first(formals.size() - 1);
     if (formals.size() != call.arguments.size()) {
@@ -124,6 +129,9 @@ class OperatorCall final : public BoundCall {
     // A user's operator may use autograd within, so only PyTorch's own skip it.
     std::optional<at::AutoDispatchBelowADInplaceOrView> belowAutograd;
     if (skipsAutograd_) belowAutograd.emplace();
+    // What it allocates may be for keeps.
+    std::optional<AllocationScope> unpooled;
+    if (isUsers_) unpooled.emplace(nullptr);
     op_.callBoxed(stack);
     IValue result;
     if (stack.size() == 1) result = std::move(stack[0]);
@@ -141,7 +149,7 @@ class OperatorCall final : public BoundCall {
   }
 
   c10::OperatorHandle op_;
-  bool skipsAutograd_;
+  bool skipsAutograd_, isUsers_;
   BoundArguments arguments_;
 };
 
@@ -173,16 +181,17 @@ class HostCall final : public BoundCall {
   BoundArguments arguments_;
 };
 
-class ForeignCall final : public BoundCall {
+class PythonCall final : public BoundCall {
  public:
-  explicit ForeignCall(const Call& call) : arguments_(bindUntyped(call)) {}
+  explicit PythonCall(const Call& call) : arguments_(bindUntyped(call)) {}
 
   IValue run(Operands operands, std::vector<IValue>& stack) const override {
     push(arguments_, operands, stack);
     const auto* callee = stack.empty() || !stack[0].isCapsule()
                              ? nullptr
-                             : dynamic_cast<const Foreign*>(stack[0].toCapsule().get());
+                             : dynamic_cast<const PythonObject*>(stack[0].toCapsule().get());
     if (callee == nullptr) throw BadInput("python.call needs a Python callable");
+    const AllocationScope unpooled(nullptr);
     IValue result = callee->call(c10::ArrayRef(stack).slice(1));
     stack.clear();
     return result;
@@ -206,7 +215,7 @@ c10::OperatorHandle findOperator(const std::string& target, bool outOverload) {
 }
 
 std::unique_ptr<BoundCall> bindCall(const Call& call, bool outOverload, Autograd autograd) {
-  if (call.target == "python.call") return std::make_unique<ForeignCall>(call);
+  if (call.target == "python.call") return std::make_unique<PythonCall>(call);
   if (const HostOp* op = findHostOp(call.target)) return std::make_unique<HostCall>(call, *op);
   return std::make_unique<OperatorCall>(call, outOverload, autograd);
 }

@@ -4,8 +4,9 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include <utility>
+
 #include "ir/text.h"
-#include "runtime/allocator.h"
 #include "runtime/bound_call.h"
 #include "runtime/tensors.h"
 #include "support/error.h"
@@ -41,6 +42,14 @@ bool admits(const Symbol& symbol, int64_t value) {
   return aboveMin && value <= symbol.range.max && value % symbol.multipleOf == 0;
 }
 
+// Null if the value is of the type's kind and rank.
+const char* mismatchOfKind(const Type& type, const IValue& value) {
+  if (!type.isTensor()) return value.isInt() ? nullptr : "is no integer";
+  if (!value.isTensor()) return "is no tensor";
+  if (!isPlain(value.toTensor())) return "is no plain tensor";
+  return value.toTensor().dim() == type.rank() ? nullptr : "has another rank";
+}
+
 IValue elementOf(const IValue& sequence, int index) {
   const c10::ArrayRef<IValue> elements =
       sequence.isTuple() ? sequence.toTupleRef().elements().asArrayRef() : sequence.toListRef();
@@ -58,54 +67,75 @@ std::string opOf(const Step& step) {
 // The state of one call.
 class Executor::Frame {
  public:
-  explicit Frame(const Executor& executor) : executor_(executor), plan_(executor.plan_) {}
+  Frame(const Executor& executor, InterruptCheck checkInterrupt)
+      : executor_(executor),
+        plan_(executor.plan_),
+        checkInterrupt_(checkInterrupt),
+        key_{.threads = executor.scheduler_.threads()} {}
 
   // Binds the inputs' symbols, prepares the first segment and checks the inputs against it.
-  bool accept(Stack& inputs) {
-    const std::span<const Step> sources(plan_.steps.data(), plan_.graph.inputs().size());
-    for (const Step& source : sources) {
-      for (const Binding& binding : source.bindings) {
-        const std::optional<int64_t> value = valueOf(binding, inputs[source.results[0].target]);
-        if (!value || !admits(binding.symbol, *value)) return false;
-        symbols_.push_back(*value);
-      }
+  Misfit accept(Stack& inputs) {
+    const int count = static_cast<int>(inputs.size());
+    for (int i = 0; i < count; ++i) {
+      if (const char* cause = bindSymbols(plan_.steps[i], inputs[i]))
+        return describeMisfit(plan_.graph, i, inputs[i], cause);
     }
     try {
       prepare(0);
-    } catch (const Unsupported&) {
-      return false;
+    } catch (const Unsupported& error) {
+      return error.what();
     }
-    for (const Step& source : sources) {
-      if (!acceptInput(source.results[0], inputs[source.results[0].target])) return false;
+    for (int i = 0; i < count; ++i) {
+      if (const char* cause = acceptInput(plan_.steps[i].results[0], inputs[i]))
+        return describeMisfit(plan_.graph, i, inputs[i], cause);
     }
-    return plan_.assigned.empty() || !overlapsWrittenInput(inputs, plan_.assigned);
+    const auto overlap =
+        plan_.assigned.empty() ? std::nullopt : findOverlap(inputs, plan_.assigned);
+    if (!overlap) return {};
+    return str(nameOfInput(plan_.graph, overlap->written), " is written, and overlaps ",
+               nameOfInput(plan_.graph, overlap->other), " in memory");
   }
 
   void run(Stack& stack) {
-    if (prepared_->replay) return prepared_->replay->run(stack, [&](Stack& s) { runSegments(s); });
-    runSegments(stack);
+    if (!prepared_->replay) return runSegments(stack);
+    // The check may take the GIL, which a recording must not wait for.
+    checkInterrupt_ = nullptr;
+    prepared_->replay->run(stack, [&](Stack& inputs) { runSegments(inputs); });
   }
 
  private:
   void prepare(int segment) {
-    prepared_ = executor_.scheduler_.prepare(segment, symbols_, prepared_.get());
+    prepared_ = executor_.scheduler_.prepare(segment, key_, prepared_.get());
     slots_ = prepared_->slots;
   }
 
-  bool acceptInput(const Result& input, IValue& value) const {
-    if (input.type->kind == Type::Kind::Opaque) return true;
-    if (!input.type->isTensor()) return value.isInt() && value.toInt() == slots_[input.scalar];
-    if (!value.isTensor()) return false;
+  // This and the next return the cause of a misfit, or null.
+  const char* bindSymbols(const Step& input, const IValue& value) {
+    for (const Binding& binding : input.bindings) {
+      const std::optional<int64_t> size = valueOf(binding, value);
+      if (!size) return mismatchOfKind(*input.results[0].type, value);
+      if (!admits(binding.symbol, *size)) return "is outside the range that was traced";
+      key_.symbols.push_back(*size);
+    }
+    return nullptr;
+  }
+
+  const char* acceptInput(const Result& input, IValue& value) const {
+    if (input.type->kind == Type::Kind::Opaque) return nullptr;
+    if (const char* cause = mismatchOfKind(*input.type, value)) return cause;
+    if (value.isInt()) return value.toInt() == slots_[input.scalar] ? nullptr : "has another value";
     const at::Tensor& tensor = value.toTensor();
-    if (!isPlain(tensor) || !hasSizes(tensor, input, slots_)) return false;
-    // Attention's seeds are traced as CUDA tensors, and reach its backward as host tensors.
-    const bool isSeed = !input.addressed && tensor.dim() == 0 && tensor.is_cpu() &&
-                        input.type->dtype == DType::I64 && tensor.scalar_type() == at::kLong;
-    if (!isSeed && !hasElementType(tensor, input)) return false;
-    if (!input.addressed || hasStrides(tensor, input, slots_)) return true;
-    if (input.mayBeWritten) return false;
-    value = relaidOut(tensor, input, slots_);
-    return true;
+    if (!hasSizes(tensor, input, slots_)) return "has other sizes";
+    if (!hasDType(tensor, input)) return "has another dtype";
+    // ATen takes a scalar on the host wherever it takes one on a device.
+    if (!hasDevice(tensor, input) && (input.addressed || tensor.dim() > 0 || !tensor.is_cpu()))
+      return "is on another device";
+    if (!input.addressed || hasStrides(tensor, input, slots_)) return nullptr;
+    if (input.mayBeWritten) return "is written, and has other strides";
+    at::Tensor copy = relaidOut(tensor, input, slots_);
+    if (!copy.defined()) return "has more distinct values than the traced strides can hold";
+    value = std::move(copy);
+    return nullptr;
   }
 
   void runSegments(Stack& stack) {
@@ -129,7 +159,7 @@ class Executor::Frame {
       TORCH_CHECK(value, opOf(source), " did not return a ", str(*source.results[0].type));
       TORCH_CHECK(admits(binding.symbol, *value), "Runtime assertion failed: ", opOf(source),
                   " gave ", binding.symbol.name, " = ", *value, ", which the graph rules out");
-      symbols_.push_back(*value);
+      key_.symbols.push_back(*value);
     }
     prepare(segment);
     conform(source);
@@ -147,12 +177,18 @@ class Executor::Frame {
       case Step::Kind::Item:
         return setExternal(step, elementOf(registers_[step.operands[0]], step.node->dims[0]));
       case Step::Kind::Call:
+        allowInterrupt();
         return call(step, *executor_.calls_[index]);
       case Step::Kind::Kernel:
+        allowInterrupt();
         return launchKernel(step);
       case Step::Kind::Return:
         for (const Register output : step.operands) outputs.push_back(registers_[output]);
     }
+  }
+
+  void allowInterrupt() {
+    if (std::exchange(hasLaunched_, true) && checkInterrupt_) checkInterrupt_();
   }
 
   void call(const Step& step, const BoundCall& callee) {
@@ -213,17 +249,24 @@ class Executor::Frame {
     TORCH_CHECK(hasSizes(tensor, result, slots_), opOf(step), " returned the shape ",
                 tensor.sizes(), " where the graph needs [",
                 join(result.sizes, ", ", [&](Slot slot) { return str(slots_[slot]); }), "]");
-    if (result.addressed && !(isPlain(tensor) && hasElementType(tensor, result) &&
-                              hasStrides(tensor, result, slots_))) {
-      value = relaidOut(tensor, result, slots_);
+    if (!result.addressed || (isPlain(tensor) && hasDType(tensor, result) &&
+                              hasDevice(tensor, result) && hasStrides(tensor, result, slots_))) {
+      return;
     }
+    at::Tensor copy = relaidOut(tensor, result, slots_);
+    TORCH_CHECK(copy.defined(), opOf(step), " was traced as ", str(*result.type),
+                ", whose strides overlap and cannot hold the values that it returned. Its fake ",
+                "kernel must give the strides of the real one");
+    value = std::move(copy);
   }
 
   const at::Tensor& tensorIn(Register r) const { return registers_[r].toTensor(); }
 
   const Executor& executor_;
   const Plan& plan_;
-  std::vector<int64_t> symbols_;
+  InterruptCheck checkInterrupt_;
+  bool hasLaunched_ = false;
+  ScheduleKey key_;
   std::shared_ptr<const Prepared> prepared_;
   Slots slots_;
   Stack registers_, scratch_;
@@ -240,17 +283,16 @@ Executor::Executor(Plan plan, const Options& options)
 
 Executor::~Executor() = default;
 
-bool Executor::run(Stack& stack) const {
+Misfit Executor::run(Stack& stack, InterruptCheck checkInterrupt) const {
   TORCH_CHECK(stack.size() == plan_.graph.inputs().size(), "the graph takes ",
               plan_.graph.inputs().size(), " inputs, not ", stack.size());
   const c10::NoGradGuard noGrad;
   // The transcription already holds autocast's casts.
   const c10::impl::ExcludeDispatchKeyGuard noAutocast(c10::autocast_dispatch_keyset);
-  const PooledAllocation pooled;
-  Frame frame(*this);
-  if (!frame.accept(stack)) return false;
-  frame.run(stack);
-  return true;
+  Frame frame(*this, checkInterrupt);
+  Misfit misfit = frame.accept(stack);
+  if (!misfit) frame.run(stack);
+  return misfit;
 }
 
 }  // namespace gk

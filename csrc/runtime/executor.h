@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plan/plan.h"
+#include "runtime/misfit.h"
 #include "runtime/scheduler.h"
 
 namespace gk {
@@ -13,9 +14,9 @@ class Executor {
   Executor(Plan plan, const Options& options);
   ~Executor();
 
-  // Returns false, with equal values left on the stack, if the inputs are not what the plan takes.
+  // If the inputs are not what the plan takes, it says why and leaves equal values on the stack.
   // If a kernel fails to build it throws InternalError; the stack is empty if any step has run.
-  bool run(Stack& stack) const;
+  Misfit run(Stack& stack, InterruptCheck checkInterrupt) const;
 
   Description describe() const { return scheduler_.describe(); }
 

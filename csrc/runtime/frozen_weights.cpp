@@ -1,64 +1,76 @@
 #include "runtime/frozen_weights.h"
 
-#include <ATen/core/Tensor.h>
-#include <ATen/core/ivalue.h>
-
 #include <algorithm>
-#include <map>
-#include <mutex>
+#include <deque>
+
+#include "runtime/tensors.h"
+#include "runtime/weight_stamp.h"
 
 namespace gk {
 namespace {
 
-struct Prepared {
-  // Being weak, these keep no memory alive, yet stop another tensor from taking their address.
-  std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> weights;
-  std::vector<std::pair<const void*, int64_t>> versions;
-  Stack values;
-};
+// All the layers or experts of a model may share one graph.
+constexpr size_t kMostModules = size_t{1} << 16;
+
+std::vector<int> sourcesRead(const Preparation& preparation) {
+  const auto users = preparation.graph.users();
+  std::vector<int> read;
+  for (size_t i = 0; i < preparation.sources.size(); ++i) {
+    if (!users[preparation.graph.inputs()[i]->id].empty()) read.push_back(preparation.sources[i]);
+  }
+  return read;
+}
 
 }  // namespace
 
-struct FrozenWeights::State {
-  State(Preparation preparation, const Options& options)
-      : sources(std::move(preparation.sources)), program(std::move(preparation.graph), options) {}
-
-  const std::vector<int> sources;
-  const Program program;
-  std::mutex mutex;
-  std::map<std::vector<const c10::TensorImpl*>, Prepared> byWeights;
+struct FrozenWeights::ModuleWeights {
+  // One for each watched weight.
+  std::deque<WeightStamp> stamps;
+  Stack prepared;
 };
 
-FrozenWeights::FrozenWeights(Preparation preparation, const Options& options)
-    : state_(std::make_unique<State>(std::move(preparation), options)) {}
+FrozenWeights::FrozenWeights(const Graph& main, Preparation preparation, const Options& options)
+    : main_(main),
+      sources_(preparation.sources),
+      watched_(sourcesRead(preparation)),
+      program_(std::move(preparation.graph), options),
+      modules_(kMostModules) {}
 
-FrozenWeights::~FrozenWeights() = default;
-
-void FrozenWeights::appendPrepared(Stack& stack) {
-  std::vector<const c10::TensorImpl*> identities;
-  Prepared fresh;
-  for (const int source : state_->sources) {
-    const at::Tensor& weight = stack.at(source).toTensor();
-    identities.push_back(weight.unsafeGetTensorImpl());
-    fresh.versions.emplace_back(weight.const_data_ptr(),
-                                weight.is_inference() ? 0 : weight._version());
+Misfit FrozenWeights::appendPrepared(Stack& stack) const {
+  Addresses addresses;
+  addresses.reserve(2 * watched_.size());
+  for (const int position : watched_) {
+    const c10::IValue& value = stack.at(position);
+    if (!value.isTensor() || !isPlain(value.toTensor()))
+      return describeMisfit(main_, position, value, "is a frozen weight but no plain tensor");
+    const at::Tensor& weight = value.toTensor();
+    addresses.push_back(reinterpret_cast<uintptr_t>(weight.storage().unsafeGetStorageImpl()));
+    addresses.push_back(reinterpret_cast<uintptr_t>(weight.const_data_ptr()));
   }
-  const std::lock_guard lock(state_->mutex);
-  auto entry = state_->byWeights.find(identities);
-  if (entry == state_->byWeights.end() || entry->second.versions != fresh.versions) {
-    std::erase_if(state_->byWeights, [&](const auto& old) {
-      return old.first == identities ||
-             std::ranges::any_of(old.second.weights,
-                                 [](const auto& weight) { return weight.expired(); });
+  const auto matches = [&](const WeightStamp& stamp, int position) {
+    return stamp.matches(stack[position].toTensor());
+  };
+  std::shared_ptr<const ModuleWeights> module = modules_.find(addresses);
+  if (!module || !std::ranges::equal(module->stamps, watched_, matches)) {
+    modules_.eraseIf([&](const ModuleWeights& known) {
+      return &known == module.get() || std::ranges::any_of(known.stamps, &WeightStamp::isObsolete);
     });
-    for (const int source : state_->sources) {
-      fresh.weights.emplace_back(stack[source].toTensor().getIntrusivePtr());
-      fresh.values.push_back(stack[source]);
-    }
-    state_->program.run(fresh.values);
-    entry = state_->byWeights.emplace(std::move(identities), std::move(fresh)).first;
+    // The old copy goes before the new one is made.
+    module.reset();
+    module = prepare(stack);
+    modules_.insert(std::move(addresses), module);
   }
-  stack.insert(stack.end(), entry->second.values.begin(), entry->second.values.end());
+  stack.insert(stack.end(), module->prepared.begin(), module->prepared.end());
+  return {};
+}
+
+std::shared_ptr<const FrozenWeights::ModuleWeights> FrozenWeights::prepare(
+    const Stack& stack) const {
+  auto module = std::make_shared<ModuleWeights>();
+  for (const int position : watched_) module->stamps.emplace_back(stack[position].toTensor());
+  for (const int position : sources_) module->prepared.push_back(stack.at(position));
+  program_.run(module->prepared);
+  return module;
 }
 
 }  // namespace gk

@@ -1,26 +1,36 @@
 #pragma once
 
-#include <memory>
+#include <vector>
 
 #include "options/options.h"
 #include "passes/library/freezing.h"
+#include "runtime/misfit.h"
 #include "runtime/program.h"
+#include "support/lru_cache.h"
 
 namespace gk {
 
-// Remembers what a Preparation makes of each module's weights. It prepares them again after an
-// update that PyTorch's version counters show, and forgets them once the module is gone.
+// Remembers what a Preparation makes of each module's weights. It prepares them again after a
+// change that a WeightStamp shows, and forgets them once the module is gone.
 class FrozenWeights {
  public:
-  FrozenWeights(Preparation preparation, const Options& options);
-  ~FrozenWeights();
+  FrozenWeights(const Graph& main, Preparation preparation, const Options& options);
 
   // Takes the main graph's own inputs.
-  void appendPrepared(Stack& stack);
+  Misfit appendPrepared(Stack& stack) const;
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  struct ModuleWeights;
+  // The storage and the address of each watched weight.
+  using Addresses = std::vector<uintptr_t>;
+
+  std::shared_ptr<const ModuleWeights> prepare(const Stack& stack) const;
+
+  const Graph& main_;
+  // Positions among the main graph's inputs: those that the program takes, and those that it reads.
+  const std::vector<int> sources_, watched_;
+  const Program program_;
+  mutable LruCache<Addresses, ModuleWeights> modules_;
 };
 
 }  // namespace gk

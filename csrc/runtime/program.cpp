@@ -4,17 +4,19 @@
 #include <c10/core/DefaultDtype.h>
 #include <c10/util/TypeCast.h>
 
+#include <algorithm>
 #include <atomic>
-#include <mutex>
 
 #include "fusion/fuse.h"
 #include "ir/text.h"
+#include "passes/eager_strides.h"
 #include "passes/pipeline.h"
 #include "runtime/allocator.h"
 #include "runtime/executor.h"
 #include "runtime/frozen_weights.h"
 #include "runtime/libraries.h"
 #include "support/error.h"
+#include "support/fork_safe_mutex.h"
 
 namespace gk {
 namespace {
@@ -26,8 +28,10 @@ EagerRules currentEagerRules() {
 }
 
 Plan compile(Graph graph, const Options& options, Preparation& preparation) {
-  GraphOptimizer optimizer = makeOptimizer(
-      options, {makeLibraryStage(options, installedLibraries(), preparation)}, currentEagerRules());
+  const PassManager layout{"layout", {{"eager_strides", correctTracedStrides}}};
+  GraphOptimizer optimizer =
+      makeOptimizer(options, {layout, makeLibraryStage(options, installedLibraries(), preparation)},
+                    currentEagerRules());
   optimizer.add({"fusion", {{"fuse", [&](Graph& g) { return fuse(g, options); }}}});
   optimizer.run(graph);
   Plan plan = makePlan(std::move(graph), options);
@@ -40,52 +44,76 @@ Plan compile(Graph graph, const Options& options, Preparation& preparation) {
   return plan;
 }
 
+bool hasHostTensors(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node* node) {
+    return node->type.isTensor() && node->type.device.kind == Device::Kind::Cpu;
+  });
+}
+
+[[noreturn]] void raiseOutOfMemory() {
+  C10_THROW_ERROR(OutOfMemoryError, "torch_gk cannot allocate memory");
+}
+
 }  // namespace
 
 class Program::State {
  public:
   State(Graph transcription, const Options& options)
       : transcription_(std::move(transcription)), options_(options) {
+    if (options.memoryPool && hasHostTensors(transcription_)) lease_.emplace();
     try {
       Preparation preparation;
       fused_.emplace(compile(transcription_.clone(), options, preparation), options);
-      if (!preparation.sources.empty()) frozen_.emplace(std::move(preparation), options);
+      if (!preparation.sources.empty())
+        frozen_.emplace(transcription_, std::move(preparation), options);
+    } catch (const std::bad_alloc&) {
+      raiseOutOfMemory();
     } catch (const std::exception& error) {
       if (options.strict) throw;
       giveUp(error);
     }
   }
 
-  void run(Stack& stack) {
-    if (!failed_ && tryFused(stack)) return;
+  void run(Stack& stack, InterruptCheck checkInterrupt) {
+    if (!failed_ && tryFused(stack, checkInterrupt)) return;
     ++unfusedRuns;
-    unfused().run(stack);
+    runUnfused(stack, checkInterrupt);
   }
 
-  const Executor& unfused() {
-    const std::lock_guard lock(mutex_);
-    if (!unfused_) unfused_.emplace(makeUnfusedPlan(transcription_.clone()), Options{});
-    return *unfused_;
+  void runUnfused(Stack& stack, InterruptCheck checkInterrupt) {
+    const AllocationScope pooled(lease());
+    unfused().run(stack, checkInterrupt);
   }
 
   Description describe() {
-    if (!failed_) return fused_->describe();
+    if (!failed_ && !lastCallMisfitted_) return fused_->describe();
     Description steps = unfused().describe();
     for (StepDescription& step : steps) {
-      if (step.kind == StepDescription::Kind::Fallback) step.reason = failure_;
+      if (step.kind == StepDescription::Kind::Fallback) step.reason = unfusedReason();
     }
     return steps;
+  }
+
+  std::string unfusedReason() {
+    const std::lock_guard lock(mutex_);
+    return unfusedReason_;
   }
 
   std::atomic<int64_t> unfusedRuns = 0;
 
  private:
-  bool tryFused(Stack& stack) {
+  bool tryFused(Stack& stack, InterruptCheck checkInterrupt) {
+    const AllocationScope pooled(lease());
     const size_t inputs = stack.size();
-    if (frozen_) frozen_->appendPrepared(stack);
+    Misfit misfit = frozen_ ? frozen_->appendPrepared(stack) : Misfit();
     const size_t given = stack.size();
     try {
-      if (fused_->run(stack)) return true;
+      if (!misfit) misfit = fused_->run(stack, checkInterrupt);
+      if (!misfit) {
+        if (lastCallMisfitted_) lastCallMisfitted_ = false;
+        return true;
+      }
+      noteMisfit(std::move(*misfit));
     } catch (const InternalError& error) {
       if (options_.strict) throw;
       giveUp(error);
@@ -96,22 +124,39 @@ class Program::State {
     return false;
   }
 
-  void giveUp(const std::exception& error) {
+  void noteMisfit(std::string misfit) {
+    TORCH_CHECK(!options_.strict, "torch_gk is strict, and this call would run unfused: ", misfit);
     const std::lock_guard lock(mutex_);
-    if (failed_) return;
-    failure_ = str("the compiler failed: ", error.what());
-    failed_ = true;
-    TORCH_WARN("torch_gk runs a graph through ATen because ", failure_);
+    if (!failed_) unfusedReason_ = std::move(misfit);
+    lastCallMisfitted_ = true;
   }
 
-  const PoolLease lease_;
+  void giveUp(const std::exception& error) {
+    const std::string reason = str("the compiler failed: ", error.what());
+    std::unique_lock lock(mutex_);
+    if (failed_.exchange(true)) return;
+    unfusedReason_ = reason;
+    lock.unlock();
+    TORCH_WARN("torch_gk runs a graph through ATen because ", reason);
+  }
+
+  const Executor& unfused() {
+    const std::lock_guard lock(mutex_);
+    if (!unfused_) unfused_.emplace(makeUnfusedPlan(transcription_.clone()), Options{});
+    return *unfused_;
+  }
+
+  PoolLease* lease() { return lease_ ? &*lease_ : nullptr; }
+
+  // It comes first so as to end last, when the others have released their memory.
+  std::optional<PoolLease> lease_;
   const Graph transcription_;
   const Options options_;
   std::optional<Executor> fused_, unfused_;
   std::optional<FrozenWeights> frozen_;
-  std::mutex mutex_;
-  std::atomic<bool> failed_ = false;
-  std::string failure_;
+  ForkSafeMutex mutex_;
+  std::atomic<bool> failed_ = false, lastCallMisfitted_ = false;
+  std::string unfusedReason_;
 };
 
 Program::Program(std::string_view transcription, const Options& options)
@@ -122,17 +167,23 @@ Program::Program(Graph transcription, const Options& options)
 
 Program::~Program() = default;
 
-void Program::run(Stack& stack) const {
+void Program::run(Stack& stack, InterruptCheck checkInterrupt) const {
   try {
-    state_->run(stack);
+    state_->run(stack, checkInterrupt);
   } catch (const BadInput& error) {
     TORCH_CHECK(false, error.what());
+  } catch (const std::bad_alloc&) {
+    raiseOutOfMemory();
   }
 }
 
-void Program::runUnfused(Stack& stack) const { state_->unfused().run(stack); }
+void Program::runUnfused(Stack& stack, InterruptCheck checkInterrupt) const {
+  state_->runUnfused(stack, checkInterrupt);
+}
 
 int64_t Program::unfusedRuns() const { return state_->unfusedRuns; }
+
+std::string Program::unfusedReason() const { return state_->unfusedReason(); }
 
 Description Program::describe() const { return state_->describe(); }
 

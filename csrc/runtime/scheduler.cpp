@@ -4,6 +4,8 @@
 
 #include "driver/devices.h"
 #include "plan/describe.h"
+#include "runtime/misfit.h"
+#include "runtime/torch_threads.h"
 #include "support/error.h"
 
 namespace gk {
@@ -40,46 +42,71 @@ std::string shapeOf(const std::vector<Slot>& shape, const Prepared& prepared) {
   return str('[', join(shape, ", ", [&](Slot slot) { return str(prepared.slots[slot]); }), ']');
 }
 
+// Each input that gives `size` a symbol, with the symbol's value.
+std::string sourcesOf(const Size& size, const Plan& plan, const Prepared& prepared) {
+  std::vector<Symbol> symbols;
+  size.collectSymbols(symbols);
+  std::vector<std::string> sources;
+  for (int input = 0; input < std::ssize(plan.graph.inputs()); ++input) {
+    for (const Binding& binding : plan.steps[input].bindings) {
+      if (std::ranges::count(symbols, binding.symbol) == 0) continue;
+      sources.push_back(str(nameOfInput(plan.graph, input), " has ", binding.symbol.name, " = ",
+                            prepared.slots[binding.slot]));
+    }
+  }
+  return join(sources, " and ");
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Plan& plan, const Options& options)
     : plan_(plan), replayDevice_(deviceToReplay(plan, options)) {
-  for (const PlannedKernel& kernel : plan.kernels) kernels_.push_back(makeKernel(kernel, options));
+  for (const PlannedKernel& kernel : plan.kernels) {
+    kernels_.push_back(makeKernel(kernel, options));
+    hasCpuKernels_ |= kernel.device.kind == Device::Kind::Cpu;
+  }
   for (size_t i = 0; i < plan.segments.size(); ++i) caches_.emplace_back(kCachedShapes);
 }
 
-std::shared_ptr<const Prepared> Scheduler::prepare(int index, const std::vector<int64_t>& symbols,
+int Scheduler::threads() const { return hasCpuKernels_ ? kTorchThreads.size() : 0; }
+
+std::shared_ptr<const Prepared> Scheduler::prepare(int index, const ScheduleKey& key,
                                                    const Prepared* previous) const {
-  if (auto cached = caches_[index].find(symbols)) return cached;
+  if (auto cached = caches_[index].find(key)) return cached;
   const Segment& segment = plan_.segments[index];
   auto prepared = std::make_shared<Prepared>();
+  prepared->key = key;
   prepared->slots = previous ? previous->slots : plan_.sizes.initialSlots();
   if (previous) prepared->launches = previous->launches;
   prepared->launches.resize(kernels_.size());
-  for (size_t i = 0; i < symbols.size(); ++i) prepared->slots[segment.symbols[i]] = symbols[i];
+  for (size_t i = 0; i < key.symbols.size(); ++i)
+    prepared->slots[segment.symbols[i]] = key.symbols[i];
   infer(segment, *prepared);
   init(segment, *prepared);
 #ifdef GK_WITH_CUDA
   if (replayDevice_) prepared->replay = makeCudaReplay(plan_, *replayDevice_);
 #endif
-  return caches_[index].insert(symbols, std::move(prepared));
+  return caches_[index].insert(key, std::move(prepared));
 }
 
 void Scheduler::infer(const Segment& segment, Prepared& prepared) const {
   plan_.sizes.run(prepared.slots, segment.codeBegin, segment.codeEnd);
   for (const Constraint& constraint : segment.constraints) {
     if (prepared.slots[constraint.left] == prepared.slots[constraint.right]) continue;
-    if (constraint.leftShape.empty() && constraint.rightShape.empty())
-      throw Unsupported("a size is out of the range that the kernels assume");
-    throw BadInput(constraint.requirement->op, ": the shapes ",
-                   shapeOf(constraint.leftShape, prepared), " and ",
-                   shapeOf(constraint.rightShape, prepared), " do not fit together");
+    const Requirement& requirement = *constraint.requirement;
+    if (requirement.otherwise == Requirement::Otherwise::RunUnfused) {
+      throw Unsupported(sourcesOf(requirement.left - requirement.right, plan_, prepared),
+                        ", outside the range that the kernel of ", requirement.op, " assumes");
+    }
+    throw BadInput(requirement.op, ": the shapes ", shapeOf(constraint.leftShape, prepared),
+                   " and ", shapeOf(constraint.rightShape, prepared), " do not fit together");
   }
 }
 
 // All kernels start to compile before the first is waited for.
 void Scheduler::init(const Segment& segment, Prepared& prepared) const {
-  const std::shared_ptr<const Prepared> recent = caches_[0].mostRecent();
+  std::shared_ptr<const Prepared> recent = caches_[0].mostRecent();
+  if (recent && recent->key.threads != prepared.key.threads) recent = nullptr;
   try {
     for (const int kernel : segment.kernels) {
       const bool isStatic = plan_.kernels[kernel].symbols.empty();
@@ -89,6 +116,8 @@ void Scheduler::init(const Segment& segment, Prepared& prepared) const {
     }
     for (const int kernel : segment.kernels) prepared.launches[kernel]->wait();
   } catch (const BadInput&) {
+    throw;
+  } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
     throw InternalError(error.what());
@@ -108,11 +137,22 @@ std::vector<Geometry> Scheduler::geometriesOf(int kernel, const Prepared& prepar
   return geometries;
 }
 
-Description Scheduler::describe() const {
-  std::shared_ptr<const Prepared> prepared;
-  for (auto& cache : caches_) {
-    if (auto recent = cache.mostRecent()) prepared = std::move(recent);
+// Null before the first call.
+std::shared_ptr<const Prepared> Scheduler::prepareRecentSizes() const {
+  std::shared_ptr<const Prepared> recent, prepared;
+  int segments = 0;
+  for (; segments < std::ssize(caches_) && caches_[segments].mostRecent(); ++segments)
+    recent = caches_[segments].mostRecent();
+  for (int index = 0; index < segments; ++index) {
+    ScheduleKey key{threads(), recent->key.symbols};
+    key.symbols.resize(plan_.segments[index].symbols.size());
+    prepared = prepare(index, key, prepared.get());
   }
+  return prepared;
+}
+
+Description Scheduler::describe() const {
+  const std::shared_ptr<const Prepared> prepared = prepareRecentSizes();
   return gk::describe(plan_, [&](const Step& step, StepDescription& box) {
     if (!prepared || !prepared->launches[step.kernel]) return;
     box.schedule = prepared->launches[step.kernel]->schedule();

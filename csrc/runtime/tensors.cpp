@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/ivalue.h>
+#include <ATen/ops/allclose.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
@@ -28,15 +29,31 @@ c10::Device deviceOf(const Type& type) {
 }
 
 struct AddressRange {
-  const char *begin, *end;
-  bool written;
+  const char *begin = nullptr, *end = nullptr;
+  Register input = kNoRegister;
+  bool written = false;
 };
 
-AddressRange rangeOf(const at::Tensor& tensor) {
+AddressRange rangeOf(const at::Tensor& tensor, Register input) {
   const char* begin = static_cast<const char*>(tensor.const_data_ptr());
   const size_t bytes =
       at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
-  return {begin, begin + bytes, false};
+  return {begin, begin + bytes, input};
+}
+
+// False if each stride clears all that the smaller ones span.
+bool mayOverlapItself(const at::Tensor& tensor) {
+  c10::SmallVector<std::pair<int64_t, int64_t>, 8> dims;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.size(dim) > 1) dims.emplace_back(tensor.stride(dim), tensor.size(dim));
+  }
+  std::ranges::sort(dims);
+  int64_t span = 1;
+  for (const auto& [stride, size] : dims) {
+    if (stride < span) return true;
+    span += stride * (size - 1);
+  }
+  return false;
 }
 
 }  // namespace
@@ -51,10 +68,13 @@ bool isPlain(const at::Tensor& tensor) {
          (tensor.numel() == 0 || tensor.storage().nbytes() > 0);
 }
 
-bool hasElementType(const at::Tensor& tensor, const Result& result) {
+bool hasDType(const at::Tensor& tensor, const Result& result) {
+  return result.type->dtype == DType::Other || tensor.scalar_type() == scalarTypeOf(*result.type);
+}
+
+bool hasDevice(const at::Tensor& tensor, const Result& result) {
   const Type& type = *result.type;
-  return (type.dtype == DType::Other || tensor.scalar_type() == scalarTypeOf(type)) &&
-         (type.device.kind == Device::Kind::Other || tensor.device() == deviceOf(type));
+  return type.device.kind == Device::Kind::Other || tensor.device() == deviceOf(type);
 }
 
 bool hasSizes(const at::Tensor& tensor, const Result& result, Slots slots) {
@@ -126,26 +146,31 @@ at::Tensor relaidOut(const at::Tensor& tensor, const Result& result, Slots slots
     from = from.select(dim, 0);
   }
   to.copy_(from);
-  return copy;
+  const bool isFaithful = !mayOverlapItself(copy) ||
+                          at::allclose(copy, tensor.to(copy.options()), 0, 0, /*equal_nan=*/true);
+  return isFaithful ? copy : at::Tensor();
 }
 
-bool overlapsWrittenInput(c10::ArrayRef<c10::IValue> inputs, std::span<const Register> written) {
+std::optional<Overlap> findOverlap(c10::ArrayRef<c10::IValue> inputs,
+                                   std::span<const Register> written) {
   std::vector<AddressRange> ranges(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  for (Register i = 0; i < std::ssize(inputs); ++i) {
     if (inputs[i].isTensor() && isPlain(inputs[i].toTensor())) {
-      ranges[i] = rangeOf(inputs[i].toTensor());
+      ranges[i] = rangeOf(inputs[i].toTensor(), i);
     }
   }
   for (const Register input : written) ranges[input].written = true;
   std::ranges::sort(ranges, {}, &AddressRange::begin);
-  const char *endOfAny = nullptr, *endOfWritten = nullptr;
+  // Of the ranges so far, those that reach the farthest.
+  AddressRange farthest, farthestWritten;
   for (const AddressRange& range : ranges) {
     if (range.begin == range.end) continue;
-    if (range.begin < (range.written ? endOfAny : endOfWritten)) return true;
-    endOfAny = std::max(endOfAny, range.end);
-    if (range.written) endOfWritten = std::max(endOfWritten, range.end);
+    if (range.begin < farthestWritten.end) return Overlap{farthestWritten.input, range.input};
+    if (range.written && range.begin < farthest.end) return Overlap{range.input, farthest.input};
+    if (range.end > farthest.end) farthest = range;
+    if (range.written) farthestWritten = range;
   }
-  return false;
+  return std::nullopt;
 }
 
 }  // namespace gk

@@ -120,28 +120,6 @@ def test_inputs_with_other_strides_and_offsets_are_fused():
     assert run.unfused_runs == 0
 
 
-def test_inputs_that_kernels_cannot_take_go_through_aten():
-    run = program(SINE)
-    x = torch.randn(4, 6)
-    others = [x.double(), x[1:], x[0], x._neg_view(), x.to_sparse(), x.to("meta")]
-    for other in others:
-        torch.testing.assert_close(run([other]), [other.sin()])
-    assert run.unfused_runs == len(others)
-
-
-def test_an_input_that_overlaps_a_written_one_is_read_first():
-    run = program("""graph(%to: f32[64], %from: f32[64]) {
-        %sum: f32[64] = aten.add.Tensor(%to, %from, 1)
-        %done: f32[64] = aten.copy_.default(%to, %sum, false) barrier aliases
-        return }""")
-    for start, unfused_runs in [(64, 0), (1, 1)]:
-        x = torch.arange(128.0)
-        want = x[start : start + 64] + x[:64]
-        run([x[start : start + 64], x[:64]])
-        assert torch.equal(x[start : start + 64], want)
-        assert run.unfused_runs == unfused_runs
-
-
 def test_autograd_notices_what_a_kernel_wrote():
     weight, x = torch.randn(5, requires_grad=True), torch.randn(5)
     loss = (weight * x).sum()

@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from support import Compiled, check
 
 ATTENTION = ["_scaled_dot_product_flash_attention_for_cpu"]
+# For calls that the kernels must leave to ATen.
+LENIENT = {"options": {"strict": False}, "dynamic": True}
 
 
 def test_a_sum_of_negative_zeros_is_positive():
@@ -98,7 +100,7 @@ def test_equal_elements_have_no_spread(length):
 
 def test_an_index_that_pytorch_does_not_guard_is_checked():
     x = torch.randn(9, 4)
-    compiled = check(lambda x, row: x.select_scatter(x[0] * 2, 0, row), x, 3, dynamic=True)
+    compiled = check(lambda x, row: x.select_scatter(x[0] * 2, 0, row), x, 3, **LENIENT)
     with pytest.raises((IndexError, RuntimeError), match="out of range"):
         compiled(x, 12)
 
@@ -106,7 +108,7 @@ def test_an_index_that_pytorch_does_not_guard_is_checked():
 @pytest.mark.parametrize("mode", ["reflect", "replicate"])
 def test_a_dynamic_margin_may_turn_negative(mode):
     x = torch.randn(3, 9, requires_grad=True)
-    compiled = check(lambda x, width: F.pad(x, (width, 2), mode) * 2, x, 4, dynamic=True)
+    compiled = check(lambda x, width: F.pad(x, (width, 2), mode) * 2, x, 4, **LENIENT)
     compiled.assert_matches_eager(x, -2)
 
 

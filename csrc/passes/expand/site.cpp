@@ -121,12 +121,14 @@ void Site::requireAtMost(const Size& a, const Size& b) const {
   const bool dependsOnData =
       std::ranges::find_first_of(symbols, context_.dataDependentSymbols) != symbols.end();
   require(isTraced() && !dependsOnData && a.hint() <= b.hint(), "its sizes may be out of range");
-  // PyTorch does not guard all that its kernels check. Having no shapes to blame, this requirement
-  // sends a call that breaks it through ATen.
+  // PyTorch does not guard all that its kernels check.
   const Size shortfall = min(b - a, 0);
   std::vector<Requirement>& requirements = builder().graph().requirements;
-  if (std::ranges::count(requirements, shortfall, &Requirement::left) == 0)
-    requirements.push_back({.left = shortfall, .right = 0});
+  if (std::ranges::count(requirements, shortfall, &Requirement::left) > 0) return;
+  requirements.push_back({.left = shortfall,
+                          .right = 0,
+                          .op = builder().origin ? builder().origin->op : "an op",
+                          .otherwise = Requirement::Otherwise::RunUnfused});
 }
 
 void Site::collectTensorTypes(const Argument::List& arguments,

@@ -31,7 +31,9 @@ bool isFoldable(const Node& item, const std::vector<bool>& isFrozen,
     return std::ranges::all_of(std::span(call.inputs).subspan(1),
                                [&](const Node* operand) { return isFrozen[operand->id]; });
   };
-  return convolution && isImageConvolution(*convolution) && users[convolution->id].size() == 1 &&
+  // Training changes the statistics unannounced, which only a look at their values shows.
+  return item.type.device.kind == Device::Kind::Cpu && convolution &&
+         isImageConvolution(*convolution) && users[convolution->id].size() == 1 &&
          item.type == convolution->type && restIsFrozen(*convolution) && restIsFrozen(norm);
 }
 

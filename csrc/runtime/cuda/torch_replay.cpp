@@ -78,7 +78,7 @@ struct Input {
   Placement placement;
   const void* address = nullptr;
   // It has moved, so the recording reads a copy at `address`.
-  bool staged = false;
+  bool isCopiedIn = false;
 };
 
 // Memory of the pool that holds outputs.
@@ -136,7 +136,7 @@ class GraphReplay final : public Replay {
                               : value.is(input.value);
     const at::Tensor& tensor = value.toTensor();
     if (!isPlain(tensor) || !input.placement.isShapedLike(tensor)) return false;
-    if (input.onDevice) return input.staged || tensor.const_data_ptr() == input.address;
+    if (input.onDevice) return input.isCopiedIn || tensor.const_data_ptr() == input.address;
     return holdsTensor(input.value) && at::equal(tensor, input.value.toTensor());
   }
 
@@ -168,9 +168,9 @@ class GraphReplay final : public Replay {
       } else if (const at::Tensor& tensor = stack[i].toTensor(); isPlain(tensor)) {
         seen.placement = Placement(tensor);
         seen.address = tensor.const_data_ptr();
-        seen.staged = seen.onDevice && !written_[i] && !first &&
-                      (inputs_[i].staged || seen.address != inputs_[i].address);
-        if (seen.staged) inputCost_ += costOfCopying(spanOf(tensor));
+        seen.isCopiedIn = seen.onDevice && !written_[i] && !first &&
+                          (inputs_[i].isCopiedIn || seen.address != inputs_[i].address);
+        if (seen.isCopiedIn) inputCost_ += costOfCopying(spanOf(tensor));
         if (tensor.is_cpu() && !seen.onDevice && !written_[i] &&
             tensor.numel() <= kMostHostElements)
           seen.value = tensor.clone(at::MemoryFormat::Preserve);
@@ -236,7 +236,7 @@ class GraphReplay final : public Replay {
       for (size_t i = 0; i < inputs.size(); ++i) {
         if (!inputs_[i].onDevice) continue;
         const at::Tensor& given = stack[i].toTensor();
-        if (inputs_[i].staged) {
+        if (inputs_[i].isCopiedIn) {
           inputs[i] = at::empty_strided(given.sizes(), given.strides(), given.options());
           inputs_[i].address = inputs[i].toTensor().const_data_ptr();
         } else {
@@ -268,7 +268,7 @@ class GraphReplay final : public Replay {
       owned.push_back(at::empty({static_cast<int64_t>(result.bytes)},
                                 at::device(result.device).dtype(at::kByte)));
     for (size_t i = 0; i < stack.size(); ++i) {
-      if (!inputs_[i].staged) continue;
+      if (!inputs_[i].isCopiedIn) continue;
       const at::Tensor& tensor = stack[i].toTensor();
       copy(const_cast<void*>(inputs_[i].address), tensor.const_data_ptr(), spanOf(tensor));
     }

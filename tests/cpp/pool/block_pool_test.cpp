@@ -1,6 +1,7 @@
 #include "runtime/block_pool.h"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <random>
 #include <thread>
@@ -13,13 +14,13 @@ constexpr size_t kPage = BlockPool::kHugePage;
 
 TEST(BlockPool, ReusesReleasedMemoryForOtherSizes) {
   BlockPool pool(kPage);
-  pool.setIdleLimit(8 * kPage);
+  pool.setFreeLimit(8 * kPage);
   void* whole = pool.acquire(2 * kPage);
   pool.release(whole);
   void* first = pool.acquire(kPage / 2);
   void* second = pool.acquire(kPage);
   EXPECT_EQ(first, whole);
-  EXPECT_EQ(pool.mappedBytes(), 2 * kPage);
+  EXPECT_EQ(pool.freeBytes(), kPage / 2);
   pool.release(first);
   pool.release(second);
   EXPECT_EQ(pool.acquire(2 * kPage), whole);
@@ -28,31 +29,45 @@ TEST(BlockPool, ReusesReleasedMemoryForOtherSizes) {
 
 TEST(BlockPool, TradesSmallArenasForALargerOne) {
   BlockPool pool(kPage);
-  pool.setIdleLimit(100 * kPage);
+  pool.setFreeLimit(100 * kPage);
   for (size_t pages = 1; pages <= 8; ++pages) pool.release(pool.acquire(pages * kPage));
-  EXPECT_EQ(pool.mappedBytes(), 8 * kPage);
+  EXPECT_EQ(pool.freeBytes(), 8 * kPage);
 }
 
-TEST(BlockPool, KeepsNoMoreThanItsLimit) {
-  BlockPool pool(kPage);
-  pool.setIdleLimit(2 * kPage);
-  for (void* block : {pool.acquire(kPage), pool.acquire(kPage), pool.acquire(kPage)}) {
+TEST(BlockPool, CountsFreeBlocksBetweenUsedOnesTowardsItsLimit) {
+  BlockPool pool(16 * kPage);
+  pool.setFreeLimit(4 * kPage);
+  std::vector<char*> kept, dropped;
+  for (int i = 0; i < 12; ++i) {
+    dropped.push_back(static_cast<char*>(pool.acquire(kPage)));
+    kept.push_back(static_cast<char*>(pool.acquire(100)));
+    kept.back()[0] = kept.back()[99] = 1;
+  }
+  for (char* block : dropped) {
+    pool.release(block);
+    EXPECT_LE(pool.freeBytes(), 4 * kPage);
+  }
+  EXPECT_GE(pool.freeBytes(), 2 * kPage);
+  for (char* block : kept) {
+    EXPECT_EQ(block[0] + block[99], 2);
     pool.release(block);
   }
-  EXPECT_EQ(pool.mappedBytes(), 2 * kPage);
-  pool.setIdleLimit(0);
-  EXPECT_EQ(pool.mappedBytes(), 0);
+  pool.trim();
+  EXPECT_EQ(pool.freeBytes(), 0);
 }
+
+bool isMapped(char* page) { return msync(page, 1, MS_ASYNC) == 0; }
 
 TEST(BlockPool, TrimsAroundBlocksInUse) {
   BlockPool pool(8 * kPage);
+  pool.setFreeLimit(8 * kPage);
   auto* kept = static_cast<char*>(pool.acquire(100));
-  auto* dropped = static_cast<char*>(pool.acquire(4 * kPage));
-  kept[99] = dropped[2 * kPage] = 1;
-  pool.release(dropped);
+  kept[99] = 1;
+  pool.release(pool.acquire(4 * kPage));
+  EXPECT_TRUE(isMapped(kept + kPage / 2));
   pool.trim();
   EXPECT_EQ(kept[99], 1);
-  EXPECT_EQ(dropped[2 * kPage], 0);
+  EXPECT_FALSE(isMapped(kept + kPage / 2));
   EXPECT_TRUE(pool.owns(kept));
   EXPECT_FALSE(pool.owns(&pool));
   pool.release(kept);
@@ -82,13 +97,13 @@ void churn(BlockPool& pool, char mark) {
 
 TEST(BlockPool, ServesManyThreadsAndEndsEmpty) {
   BlockPool pool(kPage);
-  pool.setIdleLimit(64 * kPage);
+  pool.setFreeLimit(64 * kPage);
   {
     std::vector<std::jthread> threads;
     for (char mark = 1; mark <= 4; ++mark) threads.emplace_back(churn, std::ref(pool), mark);
   }
-  pool.setIdleLimit(0);
-  EXPECT_EQ(pool.mappedBytes(), 0);
+  pool.setFreeLimit(0);
+  EXPECT_EQ(pool.freeBytes(), 0);
 }
 
 }  // namespace
