@@ -1,9 +1,11 @@
+import collections
 import logging
 import os
 
 # Test processes share the cores, so idle OpenMP threads must not spin. torch reads this on import.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+import oracle
 import pytest
 import torch
 
@@ -21,6 +23,21 @@ def fresh_state(monkeypatch):
     monkeypatch.delenv("TORCH_GK_FLAGS", raising=False)
     torch._dynamo.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def oracles_tally(record_property):
+    """The report carries the count out of the process that ran the test."""
+    oracle.tally.clear()
+    yield
+    record_property("tally", dict(oracle.tally))
+
+
+def pytest_terminal_summary(terminalreporter):
+    total = collections.Counter()
+    for report in terminalreporter.getreports(""):
+        total.update(dict(report.user_properties).get("tally", {}))
+    terminalreporter.write_line(oracle.summary(total))
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ SHORT_DTYPES = {
     "uint8": "u8",
     "bool": "bool",
 }
+COUNTS = "static", "gradients", "dynamic", "identical", "bounded", "excused"
 PAGE = """\
 # Coverage
 
@@ -32,6 +33,9 @@ the answers are compared.
 | Samples compared with static sizes | {static} |
 | Of those, with gradients | {gradients} |
 | Samples compared through `torch.compile(dynamic=True)` | {dynamic} |
+| Elements with eager's bits | {identical} |
+| Elements within the bound | {bounded} |
+| Elements excused | {excused} |
 | Wrong answers | {failures} |
 
 ## Entries with a kernel
@@ -98,13 +102,13 @@ def coverage_page(results):
     results = sorted(results, key=lambda result: result.name.lower())
     with_kernels = [result for result in results if result.has_kernels]
     others = [result for result in results if result.fallbacks and not result.has_kernels]
-    samples = sum((result.samples for result in results), collections.Counter())
+    counts = sum((result.samples + result.elements for result in results), collections.Counter())
     return PAGE.format(
         version=torch.__version__.split("+")[0],
         entries=len(results),
         fused=sum(map(is_fused, results)),
         partly=sum(bool(result.fallbacks.get("float32")) for result in with_kernels),
-        **{kind: f"{samples[kind]:,}" for kind in ("static", "gradients", "dynamic")},
+        **{kind: f"{counts[kind]:,}" for kind in COUNTS},
         failures=sum(len(result.failures) for result in results),
         rows="\n".join(map(_row, with_kernels)),
         views=_paragraph(result for result in others if not any(result.fallbacks.values())),

@@ -3,14 +3,17 @@
 import argparse
 import collections
 import dataclasses
+import functools
 import itertools
 import logging
 import math
+import pickle
 import random
 import sys
 import warnings
 from pathlib import Path
 
+import oracle
 import torch
 from coverage_page import coverage_page, is_fused
 from recording import Recording
@@ -27,8 +30,6 @@ OTHER_SAMPLES = 4
 SPECIAL_VALUES = [math.nan, 0.0, -0.0, 1.0, -1.0, 0.5, 3.0, -3.0, 6.0]
 HUGE_VALUES = [math.inf, -math.inf, 100.0, -100.0]
 MAX_ELEMENTS = 20_000
-# OpInfo's random ops seed the generator with this.
-OPINFO_SEED = 42
 
 SKIPPED = {
     "The result is uninitialized memory.": [
@@ -65,6 +66,7 @@ class Result:
     has_kernels: bool = False
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
     failures: list[str] = dataclasses.field(default_factory=list)
+    elements: collections.Counter = dataclasses.field(default_factory=collections.Counter)
 
     def note(self, case, steps):
         self.has_kernels |= any(step.kind == "kernel" for step in steps)
@@ -121,9 +123,8 @@ def _check_recorded(op, dtype, sample, result):
         result.skipped[case] = "PyTorch cannot run, functionalize or differentiate a sample."
         return
     try:
-        torch.manual_seed(OPINFO_SEED)
-        program, values = recording.run()
-        recording.assert_eagers(values)
+        program, got = recording.run()
+        recording.assert_eagers(got)
     except Exception as error:
         result.fail(case, sample, error)
         return
@@ -148,8 +149,7 @@ def _check_dynamic(op, sample, result):
 
     def assert_eagers(compiled):
         torch._dynamo.reset()
-        got, want = outcome(compiled, args), outcome(fn, args)
-        torch.testing.assert_close(got, want, equal_nan=True, rtol=1e-4, atol=1e-4)
+        oracle.assert_matches(outcome(compiled, args), outcome(fn, args), lambda: outcome(fn, args))
 
     compiled = Compiled(fn, dynamic=True, options={"fallback_random": True})
     try:
@@ -172,6 +172,7 @@ def check_entry(op, seed, modes):
     if reason := next((why for why, names in SKIPPED.items() if op.full_name in names), None):
         result.skipped["all"] = reason
         return result
+    oracle.tally.clear()
     rng = random.Random(f"{seed} {op.full_name}")
     special = SPECIAL_VALUES + HUGE_VALUES
     if any(name in op.name for name in NO_HUGE_VALUES[1]):
@@ -196,6 +197,18 @@ def check_entry(op, seed, modes):
             break
     if not result.samples and not result.skipped and not result.failures:
         result.skipped["all"] = "It has no small, dense sample of a real dtype on CPU."
+    result.elements.update(oracle.tally)
+    return result
+
+
+def _check_unless_kept(op, seed, modes, folder):
+    path = folder / f"{op.full_name}-{seed}-{'-'.join(modes)}.pickle"
+    if path.exists():
+        return pickle.loads(path.read_bytes())
+    result = check_entry(op, seed, modes)
+    if not result.failures:
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(pickle.dumps(result))
     return result
 
 
@@ -206,6 +219,7 @@ def main():
     parser.add_argument("--entries", type=int, help="run only so many")
     parser.add_argument("--modes", nargs="*", choices=MODES, default=MODES, help="beyond float32")
     parser.add_argument("--page", type=Path, help="where to write the coverage table")
+    parser.add_argument("--keep", type=Path, help="a folder for the entries that passed, to resume")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable()
@@ -214,15 +228,19 @@ def main():
     ops = [op for op in op_db if not arguments.names or op.full_name in arguments.names]
     if arguments.entries:
         ops = random.Random(arguments.seed).sample(ops, arguments.entries)
+    check = check_entry
+    if arguments.keep:
+        check = functools.partial(_check_unless_kept, folder=arguments.keep)
     results = []
     for op in ops:
-        results.append(check_entry(op, arguments.seed, arguments.modes))
+        results.append(check(op, arguments.seed, arguments.modes))
         for failure in results[-1].failures:
             print(failure, flush=True)
     if arguments.page:
         arguments.page.write_text(coverage_page(results))
     fused = sum(map(is_fused, results))
     failures = sum(len(result.failures) for result in results)
+    print(oracle.summary(sum((result.elements for result in results), collections.Counter())))
     print(f"{len(results)} entries, {fused} fully fused in float32, {failures} wrong samples")
     sys.exit(failures > 0)
 

@@ -5,12 +5,11 @@ as an FX graph with eager's own results as metadata, and gk compiles that graph.
 """
 
 import functools
-import itertools
 import operator
 from types import SimpleNamespace
 
+import oracle
 import torch
-from rounding import assert_equal_but_for_rounding
 from support import clone_arguments
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
@@ -83,7 +82,6 @@ class Recording:
     """The graph of `fn(*args)`, which also writes mutated inputs and returns the gradients."""
 
     def __init__(self, fn, *args):
-        self._args = args
         args = tree_map_only(torch.Tensor, _wrap, args)
         inputs = _tensors(args)
         originals = [_unwrap(x) for x in inputs]
@@ -100,22 +98,14 @@ class Recording:
 
         self.graph = graph = recorder.graph
         result_nodes = [recorder.node_of(x) for x in results]
-        # The nodes that hold what the outputs, and then the written inputs, are to be.
-        self._expected = list(result_nodes)
-        self._written = []
-        self._is_written = [new is not old for old, new in zip(originals, updated, strict=True)]
-        for old, new in itertools.compress(zip(originals, updated, strict=True), self._is_written):
-            self._write(recorder.node_of(old), recorder.node_of(new))
+        for old, new in zip(originals, updated, strict=True):
+            if new is not old:
+                operands = recorder.node_of(old), recorder.node_of(new)
+                graph.call_function(torch.ops.aten.copy_.default, operands).meta["val"] = old
         graph.output(result_nodes)
         self._inputs = [node.meta["val"] for node in graph.find_nodes(op="placeholder")]
         self._forward_nodes = forward_nodes
         self.has_gradients = len(results) > len(outputs)
-
-    def _write(self, destination, value):
-        copy = self.graph.call_function(torch.ops.aten.copy_.default, (destination, value))
-        copy.meta["val"] = destination.meta["val"]
-        self._expected.append(value)
-        self._written.append(self.graph.find_nodes(op="placeholder").index(destination))
 
     @functools.cached_property
     def transcription(self):
@@ -125,22 +115,32 @@ class Recording:
         return any(self.transcription.nodes[i] in self._forward_nodes for i in step.positions)
 
     def run(self, flags=""):
-        """Compiles the graph and runs it. Returns the program, then outputs and written inputs."""
+        """Compiles the graph and runs it. Returns the program and its outcome."""
         options = extension().Options(f"--strict --fallback_random {flags}")
         program = extension().Program(
             self.transcription.text, options, self.transcription.constants
         )
-        inputs = clone_arguments(self._inputs) if self._written else self._inputs
-        results = [*program(list(inputs)), *(inputs[i] for i in self._written)]
+        got = self._outcome(program)
         assert not program.unfused_runs, "the call ran unfused"
-        return program, results
+        return program, got
 
-    def call(self, compiled):
-        """The same results as `run`'s, from a compiled version of the function."""
-        args = clone_arguments(self._args)
-        inputs, outputs = _tensors(args), _tensors(compiled(*args))
-        written = itertools.compress(inputs, self._is_written)
-        return [x.detach() for x in (*outputs, *_gradients(outputs, inputs), *written)]
+    def assert_eagers(self, got):
+        oracle.assert_matches(got, self.replay(), self.replay)
 
-    def assert_eagers(self, results, **tolerances):
-        assert_equal_but_for_rounding(results, self._expected, **tolerances)
+    def replay(self):
+        """The outcome of the graph in ATen."""
+        return self._outcome(self._interpret)
+
+    def _interpret(self, inputs):
+        values = dict(zip(self.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        for node in self.graph.nodes:
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)
+            if node.op == "call_function":
+                values[node] = node.target(*args, **kwargs)
+        return args[0]
+
+    def _outcome(self, run):
+        with _disable_current_modes():
+            inputs = clone_arguments(self._inputs)
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            return {"inputs": inputs, "outputs": list(run(list(inputs)))}

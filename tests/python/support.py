@@ -7,6 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import oracle
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -59,11 +60,18 @@ class Compiled:
             assert len(self.kernels) == kernels, [kernel.name for kernel in self.kernels]
 
     def assert_matches_eager(self, *args, exact=False, **tolerances):
-        """Compares outputs, mutated inputs and gradients, each side on a copy of `args`."""
-        if exact:
-            tolerances = {"rtol": 0, "atol": 0}
+        """Compares outputs, mutated inputs and gradients, each side on a copy of `args`.
+
+        The oracle judges the values, unless `rtol` and `atol` are given.
+        """
         want, got = outcome(self.fn, args), outcome(self, args)
-        torch.testing.assert_close(got, want, equal_nan=True, **tolerances)
+        if exact:
+            torch.testing.assert_close(got, want, equal_nan=True, rtol=0, atol=0)
+        if tolerances:
+            oracle.assert_same_memory(got, want)
+            torch.testing.assert_close(got, want, equal_nan=True, **tolerances)
+        else:
+            oracle.assert_matches(got, want, lambda: outcome(self.fn, args))
 
 
 def outcome(fn, args):
@@ -78,10 +86,15 @@ def outcome(fn, args):
     leaves = [x for x in inputs + parameters if x.requires_grad]
     gradients = []
     if roots and leaves:
-        seeds = [torch.linspace(0.5, 1.5, x.numel()).to(x).view(x.shape) for x in roots]
+        seeds = list(map(gradient_seed, roots))
         gradients = list(torch.autograd.grad(roots, leaves, seeds, materialize_grads=True))
     seen = {"outputs": outputs, "inputs": inputs, "gradients": gradients}
     return tree_map_only(torch.Tensor, torch.detach, seen)
+
+
+def gradient_seed(like):
+    """Multiples of 1/16, so that a gradient of small whole numbers adds up exactly."""
+    return (torch.arange(like.numel()) * 5 % 17 / 16 + 0.5).to(like).view(like.shape)
 
 
 def clone_arguments(args):

@@ -1,110 +1,135 @@
-"""Random programs give eager's answers on every engine. `make random-graphs` runs many more."""
+"""Random programs give eager's answers on every engine. `make random-graphs` runs many more.
+
+GK_RANDOM_GRAPHS holds the number of seeds, or a range of them such as 5000:20000.
+"""
 
 import os
 import random
+import warnings
 
 import emulation
+import oracle
 import pytest
 import torch
-from hypothesis import HealthCheck, given, reject, settings
-from random_graphs import SIZES, random_graphs
+from random_graphs import SIZES, random_graph
 from recording import Recording
-from support import Compiled
+from support import Compiled, outcome
 
-COUNT = int(os.environ.get("GK_RANDOM_GRAPHS", 500))
+SEEDS = range(*map(int, os.environ.get("GK_RANDOM_GRAPHS", "500").split(":")))
+BLOCKS = [SEEDS[start : start + 100] for start in range(0, len(SEEDS), 100)]
+# The slow checks take one seed in so many.
+SLOW = 50
 OTHER_SIZES = 6
-EXACT = {"rtol": 0, "atol": 0}
+
+in_blocks = pytest.mark.parametrize("seeds", BLOCKS, ids=lambda x: f"{x.start}:{x.stop}")
 
 
-def examples(count):
-    return settings(
-        max_examples=max(count, 1),
-        derandomize=True,
-        deadline=None,
-        database=None,
-        suppress_health_check=list(HealthCheck),
-    )
-
-
-def record(graph, sizes):
+def record(graph):
+    fn, make_inputs = graph.define()
     try:
-        return Recording(graph.fn, *graph.make_inputs(*sizes))
+        return Recording(fn, *make_inputs(*graph.sizes))
     except RuntimeError:
         # PyTorch cannot functionalize or differentiate every write through a view.
-        reject()
+        return None
 
 
 def check_cpu(graph):
-    recording = record(graph, graph.sizes)
+    if not (recording := record(graph)):
+        return False
     _, jit = recording.run()
     _, vm = recording.run("--kernel_generator=vm")
-    recording.assert_eagers(jit, **EXACT)
-    for got, want in zip(vm, jit, strict=True):
-        if not torch.equal(got, want):
-            torch.testing.assert_close(got, want, equal_nan=True, **EXACT)
+    recording.assert_eagers(jit)
+    oracle.assert_identical(vm, jit)
+    return True
 
 
 def check_cuda(graph):
-    recording = record(graph, graph.sizes)
+    if not (recording := record(graph)):
+        return False
     with emulation.emulated_cuda(multiprocessors=1 + 99 * (graph.sizes[0] % 2)):
-        recording.assert_eagers(recording.run()[1], **EXACT)
+        recording.assert_eagers(recording.run()[1])
+    return True
 
 
 def check_dynamic(graph):
     """The whole way through torch.compile, and then at other sizes that its guards admit."""
+    fn, make_inputs = graph.define()
+
+    def assert_eagers(compiled, args):
+        oracle.assert_matches(outcome(compiled, args), outcome(fn, args), lambda: outcome(fn, args))
+
     torch._dynamo.reset()
-    recording = record(graph, graph.sizes)
-    compiled = Compiled(graph.fn, dynamic=True)
+    compiled = Compiled(fn, dynamic=True)
     try:
-        recording.assert_eagers(recording.call(compiled))
-    except Exception:
-        if fails_without_gk(graph, recording):
-            reject()
-        raise
+        assert_eagers(compiled, make_inputs(*graph.sizes))
+    except Exception as error:
+        torch._dynamo.reset()
+        plain = torch.compile(fn, backend="aot_eager", dynamic=True, fullgraph=True)
+        try:
+            assert_eagers(plain, make_inputs(*graph.sizes))
+        except Exception:
+            return False
+        raise error
     rng = random.Random(graph.source)
     for _ in range(OTHER_SIZES):
-        sizes = [
-            rng.choice([size, size + 4, size * 2, rng.choice(SIZES[:-2])]) for size in graph.sizes
-        ]
+        sizes = [rng.choice([n, n + 4, n * 2, rng.choice(SIZES[:-2])]) for n in graph.sizes]
+        args = make_inputs(*sizes)
         try:
-            recording = Recording(graph.fn, *graph.make_inputs(*sizes))
-        except (RuntimeError, IndexError):
+            outcome(fn, args)
+        except (RuntimeError, IndexError, ValueError):
             continue
         try:
             with torch.compiler.set_stance("fail_on_recompile"):
-                results = recording.call(compiled)
+                assert_eagers(compiled, args)
         except RuntimeError as error:
-            if "fail_on_recompile" in str(error):
-                continue
-            raise
-        recording.assert_eagers(results)
+            if "fail_on_recompile" not in str(error):
+                raise
     assert not any(each.program.unfused_runs for each in compiled.graphs), "a call ran unfused"
+    return True
 
 
-def fails_without_gk(graph, recording):
-    torch._dynamo.reset()
-    plain = torch.compile(graph.fn, backend="aot_eager", dynamic=True, fullgraph=True)
-    try:
-        recording.assert_eagers(recording.call(plain))
-    except Exception:
-        return True
-    return False
+def shrink(check, graph, error):
+    """The smallest part of `graph` that still fails, and its error."""
+    for smaller in graph.smaller_graphs():
+        try:
+            check(smaller)
+        except Exception as another:
+            if type(another) is type(error):
+                return shrink(check, smaller, another)
+    return graph, error
 
 
-@examples(COUNT)
-@given(random_graphs)
-def test_jit_and_vm(graph):
-    check_cpu(graph)
+def check_all(check, seeds):
+    """`check` says whether PyTorch could run a graph. A seed draws again until it can."""
+    failures = []
+    for seed in seeds:
+        for attempt in range(10):
+            with warnings.catch_warnings(action="ignore"):
+                graph = random_graph(f"{seed} {attempt}")
+                try:
+                    if check(graph):
+                        break
+                except Exception as error:
+                    graph, cause = shrink(check, graph, error)
+                    failures.append(f"# Seed {seed}\n{graph.source}{type(cause).__name__}: {cause}")
+                    break
+        else:
+            failures.append(f"# Seed {seed} gives no graph that PyTorch can run")
+    if failures:
+        pytest.fail("\n\n".join(failures), pytrace=False)
 
 
-@examples(COUNT // 50)
-@given(random_graphs)
-def test_dynamic_shapes(graph):
-    check_dynamic(graph)
+@in_blocks
+def test_jit_and_vm(seeds):
+    check_all(check_cpu, seeds)
+
+
+@in_blocks
+def test_dynamic_shapes(seeds):
+    check_all(check_dynamic, seeds[::SLOW])
 
 
 @pytest.mark.skipif(not emulation.is_available(), reason="the CUDA emulator was not built")
-@examples(COUNT // 50)
-@given(random_graphs)
-def test_emulated_cuda(graph):
-    check_cuda(graph)
+@in_blocks
+def test_emulated_cuda(seeds):
+    check_all(check_cuda, seeds[::SLOW])
