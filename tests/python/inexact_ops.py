@@ -23,8 +23,14 @@ SUMS = _names("""
     _upsample_nearest_exact3d_backward unfold_backward
 """)
 CONTRACTIONS = _names("dot vdot mv addmv mm addmm bmm baddbmm addbmm convolution")
+NORMS = _names("""
+    native_layer_norm native_layer_norm_backward _fused_rms_norm _fused_rms_norm_backward
+    native_group_norm native_group_norm_backward native_batch_norm native_batch_norm_backward
+    _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _weight_norm_interface _weight_norm_interface_backward
+""")
 # These have intermediates, so they also err as if each operand were off in its last place.
-COMPOSITES = _names("""
+COMPOSITES = NORMS | _names("""
     mean var std var_mean std_mean prod cumprod norm linalg_vector_norm dist renorm
     addcmul addcdiv addr fma lerp linalg_cross sinc xlogy special_xlog1py special_entr logaddexp
     logaddexp2 mvlgamma native_dropout_backward
@@ -32,10 +38,6 @@ COMPOSITES = _names("""
     leaky_relu gelu_backward silu_backward mish_backward elu_backward softplus_backward
     log_sigmoid_backward glu_backward sigmoid_backward tanh_backward leaky_relu_backward
     _softmax_backward_data _log_softmax_backward_data
-    native_layer_norm native_layer_norm_backward _fused_rms_norm _fused_rms_norm_backward
-    native_group_norm native_group_norm_backward native_batch_norm native_batch_norm_backward
-    _native_batch_norm_legit _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training _weight_norm_interface _weight_norm_interface_backward
     mse_loss huber_loss smooth_l1_loss soft_margin_loss binary_cross_entropy_with_logits
     mse_loss_backward huber_loss_backward smooth_l1_loss_backward soft_margin_loss_backward
     nll_loss_forward nll_loss2d_forward nll_loss_backward nll_loss2d_backward
@@ -71,10 +73,15 @@ JUMPS = _names("""
     threshold_backward hardtanh_backward leaky_relu_backward hardshrink_backward
     softshrink_backward hardswish_backward hardsigmoid_backward
 """)
-# Eager's own sign of a zero from these depends on the position in its vector, or on its BLAS.
-EITHER_ZERO = CONTRACTIONS | _names("""
+# Eager's own sign of a zero from these depends on the position in its vector, on its BLAS, or on
+# how its kernel for a layout arranges the terms of a norm.
+EITHER_ZERO = (
+    CONTRACTIONS
+    | NORMS
+    | _names("""
     amax amin aminmax max min maximum minimum fmax fmin cummax cummin max_pool2d_with_indices
 """)
+)
 # Eager's vector code says that gelu(inf) is NaN and that hardtanh has slope 0 at NaN. Its scalar
 # code does not.
 TWO_ANSWERS = _names("""

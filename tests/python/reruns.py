@@ -64,6 +64,7 @@ class _Call:
     def __init__(self, op, args, kwargs):
         self.op, self.args, self.kwargs = op, args, kwargs
         self.name = op._opname.removeprefix("_foreach_").removesuffix("_")
+        self.runs_scalar_code = False
         self.is_pointwise = torch.Tag.pointwise in op.tags
         self.is_sum = self.name in ops.SUMS or self.name in ops.CONTRACTIONS
         if self.name == "div" and kwargs.get("rounding_mode"):
@@ -83,6 +84,11 @@ class _Call:
     def run(self, arguments=None):
         """Returns the result, and every tensor that the call has made or written."""
         args, kwargs = arguments or (self.args, self.kwargs)
+        if self.runs_scalar_code and not self.op._schema.is_mutable:
+            args = _map_floats(_with_gaps, args)
+        # Eager saves an intermediate in the operand's dtype, which gk computes again.
+        if self.name == "log_sigmoid_backward" and arguments:
+            args = *args[:2], args[1].abs().neg().exp()
         result = self.op(*args, **kwargs)
         written = _tensors(args[:1] if result is None and self.op._schema.is_mutable else result)
         written = [x for x in written if x.layout is torch.strided]
@@ -92,11 +98,9 @@ class _Call:
         return result, written
 
     def sum_of_magnitudes(self):
-        def magnitude(x):
-            return _magnitude(x) if isinstance(x, torch.Tensor) else x
-
         kwargs = {k: abs(v) if k in ("alpha", "beta") else v for k, v in self.kwargs.items()}
-        return self.op(*map_aggregate(self.args, magnitude), **_with_double_dtypes(kwargs))
+        args, kwargs = _map_floats(_magnitude, _with_double_dtypes((self.args, kwargs)))
+        return self.op(*args, **kwargs)
 
     def adds_exactly(self):
         terms = [x for x in _tensors(self.args) if x.is_floating_point()]
@@ -111,7 +115,7 @@ class _Call:
     def cancelled(self, result):
         """The size of the terms that the op's error follows, where that is not its result's."""
         if self.name in ops.CONTRACTIONS or self.name == "cumsum":
-            return self.sum_of_magnitudes() / NUDGE
+            return self.sum_of_magnitudes().abs() / NUDGE
         if self.name in ops.CANCEL_FIRST_OPERAND:
             return _magnitude(self.args[0])
         if self.name in ops.CANCEL_LARGEST_RESULT and result.numel():
@@ -184,8 +188,7 @@ class RoughRun(_Rerun):
     def run(self, call):
         operands = _tensors((call.args, call.kwargs))
         is_inexact = any(x.untyped_storage() in self._inexact_storages for x in operands)
-        if self._chooses(call, ops.TWO_ANSWERS) and not call.op._schema.is_mutable:
-            call.args = _map_floats(_with_gaps, call.args)
+        call.runs_scalar_code = self._chooses(call, ops.TWO_ANSWERS)
         if call.is_inexact and (is_inexact or not call.is_sum or not call.adds_exactly()):
             result, written = self._run_roughly(call)
             is_inexact = True

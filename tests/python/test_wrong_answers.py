@@ -132,3 +132,7 @@ def test_a_nan_pixel_spoils_only_the_windows_that_hold_it():
 
 def test_the_angle_of_negative_zero_is_that_of_the_installed_release():
     check(lambda x: (-x).angle() + 1, torch.zeros(64), fallbacks=["angle"], exact=True)
+
+
+def test_the_slope_of_hardsigmoid_is_a_float32():
+    check(F.hardsigmoid, torch.zeros(3, dtype=torch.float64, requires_grad=True), exact=True)

@@ -143,8 +143,9 @@ void addPiecewiseLinear(Table& t) {
   t.formula("leaky_relu_backward", Floats, leakyReluBackward);
   t.addTuple("_prelu_kernel_backward", preluBackward);
   t.formula("hardsigmoid", Floats, [](Value x) { return clamp(x + 3, 0, 6) / 6; });
+  // Eager's slope is a float even for float64.
   t.formula("hardsigmoid_backward", Floats,
-            [](Value grad, Value x) { return where(abs(x) < 3, grad * (1.0 / 6), 0); });
+            [](Value grad, Value x) { return where(abs(x) < 3, grad * double{1.0F / 6}, 0); });
   t.formula("hardswish", Floats, [](Value x) { return x * clamp(x + 3, 0, 6) / 6; });
   t.formula("hardswish_backward", Floats, hardswishBackward);
   t.formula("hardshrink", Floats,
