@@ -1,12 +1,10 @@
 """The torch.compile backend: AOTAutograd, and a Program for each graph that it produces."""
 
-import contextlib
 import dataclasses
 import functools
 import logging
-import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,42 +12,19 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
-from ._attention import simplify_masks
+from ._aliasing import Amends
 from ._cache import cacheable, caching
-from ._extension import extension
 from ._operators import OperatorGraph
 from ._options import resolve
-from ._partition import decompositions, partition
+from ._partition import partition
+from ._pregrad import Pregrad
+from ._program import CompiledGraph, Source
+from ._program import observe as observe
+from ._stride_tags import obey_stride_tags
 from ._transcribe import transcribe
 from ._verify import verified
 
 _log = logging.getLogger("torch_gk")
-
-
-@dataclasses.dataclass
-class CompiledGraph:
-    phase: str  # "inference", "forward" or "backward"
-    module: fx.GraphModule
-    text: str
-    program: Any
-
-    def steps(self) -> list[Any]:
-        """The `_C.Step`s in their order, with the schedules of the most recent call."""
-        return self.program.steps()
-
-
-_observers: list[list[CompiledGraph]] = []
-
-
-@contextlib.contextmanager
-def observe(graphs: list[CompiledGraph] | None = None) -> Iterator[list[CompiledGraph]]:
-    """Collects the graphs compiled inside, and their backward graphs whenever those compile."""
-    graphs = [] if graphs is None else graphs
-    _observers.append(graphs)
-    try:
-        yield graphs
-    finally:
-        _observers[:] = [other for other in _observers if other is not graphs]
 
 
 def register() -> None:
@@ -66,23 +41,17 @@ def backend(
 ) -> Callable[..., Any]:
     """What `torch.compile(backend="gk")` calls with each graph that Dynamo captures."""
     resolved = resolve(options, mode)
-    if resolved.opt_level >= 2:
-        simplify_masks(module)
-    # These must see the graph being compiled.
-    uncached = bool(_observers) or resolved.verify or resolved.dump_as_text
-    compiler = _GraphCompiler(resolved, list(_observers))
-
-    def for_phase(phase: str) -> Any:
-        compile_graph = functools.partial(compiler.compile, phase)
-        return compile_graph if uncached else cacheable(compile_graph)
-
-    with contextlib.nullcontext() if uncached else caching(resolved):
+    pregrad = Pregrad(resolved)
+    pregrad.before_tracing(module)
+    compiler = _GraphCompiler(resolved, pregrad)
+    # These two must see the graph being traced.
+    with caching(resolved, bypass=resolved.verify or resolved.dump_as_text):
         return aot_autograd(
-            inference_compiler=for_phase("inference"),
-            fw_compiler=for_phase("forward"),
-            bw_compiler=for_phase("backward"),
-            partition_fn=partition,
-            decompositions=decompositions(resolved, example_inputs),
+            inference_compiler=cacheable(functools.partial(compiler.compile, "inference")),
+            fw_compiler=cacheable(functools.partial(compiler.compile, "forward")),
+            bw_compiler=cacheable(functools.partial(compiler.compile, "backward")),
+            partition_fn=compiler.partition,
+            decompositions=pregrad.decompositions(example_inputs),
             keep_inference_input_mutations=True,
         )(module, example_inputs)
 
@@ -90,12 +59,17 @@ def backend(
 @dataclasses.dataclass
 class _GraphCompiler:
     options: Any
-    observers: list[list[CompiledGraph]]
+    pregrad: Pregrad
 
-    def compile(
-        self, phase: str, module: fx.GraphModule, *_: Any, is_branch: bool = False
-    ) -> Callable[[list[Any]], Any]:
-        """A function that takes its inputs in one list, which it empties."""
+    def partition(self, joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+        self.pregrad.before_partitioning(joint)
+        return partition(joint, *args, **kwargs)
+
+    def compile(self, phase: str, module: fx.GraphModule, *_: Any, is_branch: bool = False) -> Any:
+        """A CompiledGraph, or else a function that takes its inputs in one list."""
+        if phase == "forward":
+            _decline_donations()
+        obey_stride_tags(module)
         try:
             return self._compile(phase, module, is_branch)
         except Exception as error:
@@ -105,46 +79,43 @@ class _GraphCompiler:
             warnings.warn(f"torch_gk runs a graph through ATen because of {error!r}", stacklevel=1)
             return make_boxed_func(module)
 
-    def _compile(
-        self, phase: str, module: fx.GraphModule, is_branch: bool
-    ) -> Callable[[list[Any]], Any]:
+    def _compile(self, phase: str, module: fx.GraphModule, is_branch: bool) -> Any:
         if self.options.uses_operators:
             return OperatorGraph(module, self.options)
-        start = time.perf_counter()
         freezes = self.options.freeze_weights and phase == "inference" and not is_branch
         compile_branch = functools.partial(self._compile_branch, phase)
         transcription = transcribe(module, compile_branch, _weights() if freezes else ())
-        text, constants = transcription.text, transcription.constants
-        program = extension().Program(text, self.options, constants)
-        # AOTAutograd looks for this on the instance.
-        program._boxed_call = True
-        program.source = text, str(self.options), constants
-        graph = CompiledGraph(phase, module, text, program)
-        for graphs in self.observers:
-            graphs.append(graph)
-        _report(graph, time.perf_counter() - start)
+        is_backward = phase == "backward"
+        source = Source(
+            phase,
+            transcription.text,
+            transcription.constants,
+            str(self.options),
+            passes=[] if is_backward or is_branch else self.pregrad.applied,
+            amends=Amends.of(module.graph, is_backward),
+        )
+        graph = CompiledGraph(source, self.options)
         if self.options.verify:
-            return verified(program, module, transcription, self.options)
-        return program
+            return verified(graph, module, transcription, self.options)
+        return graph
 
     def _compile_branch(self, phase: str, module: fx.GraphModule) -> Callable[..., Any]:
         run = self.compile(phase, module, is_branch=True)
         return lambda *operands: tuple(run(list(operands)))
 
 
+def _decline_donations() -> None:
+    """AOTAutograd lets a backward overwrite saved tensors, and in return forbids `retain_graph`.
+
+    A Program needs no leave: it sees on each call which tensors nothing else holds.
+    """
+    metadata = torch._guards.TracingContext.get().fw_metadata
+    if metadata and metadata.bw_donated_idxs:
+        # In place, since the metadata of a graph with tensor subclasses shares the list.
+        metadata.bw_donated_idxs.clear()
+
+
 def _weights() -> list[int]:
     """The positions of parameters and buffers among the inputs of the graph being compiled."""
     metadata = torch._guards.TracingContext.get().fw_metadata
     return sorted(set(metadata.static_input_indices)) if metadata else []
-
-
-def _report(graph: CompiledGraph, seconds: float) -> None:
-    if not _log.isEnabledFor(logging.INFO):
-        return
-    steps = graph.steps()
-    fallbacks = [step for step in steps if step.kind == "fallback"]
-    kernels = sum(step.kind == "kernel" for step in steps)
-    message = "compiled the %s graph in %.1f ms: %d kernels, %d library calls"
-    _log.info(message, graph.phase, seconds * 1e3, kernels, len(fallbacks))
-    for step in fallbacks:
-        _log.debug("%s is not fused: %s", step.name, step.reason)

@@ -38,10 +38,9 @@ def explain(
     unlimited = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}
     with _backend.observe() as graphs, torch._dynamo.config.patch(unlimited):
         result = torch.compile(_stranger_calling(f), backend=gk, dynamic=dynamic)(*args, **kwargs)
-        if all(graph.phase != "backward" for graph in graphs):
-            _differentiate(result)
+        _differentiate(result)
     name = getattr(f, "__name__", type(f).__name__)
-    return Report(name, [Graph.of(graph.phase, graph.steps()) for graph in graphs])
+    return Report(name, list(map(Graph.of, graphs)))
 
 
 def _stranger_calling(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,7 +64,13 @@ def _differentiate(result: Any) -> None:
         unseen = {source for source, _ in node.next_functions if source} - seen
         seen |= unseen
         pending += unseen
-    if leaves:
+    if not leaves:
+        return
+    tangents = [torch.ones_like(root) for root in roots]
+    try:
         # The arguments may have a history that their owner has yet to differentiate.
-        tangents = [torch.ones_like(root) for root in roots]
         torch.autograd.grad(roots, leaves, tangents, retain_graph=True, allow_unused=True)
+    except RuntimeError as error:
+        # The function has run its backward itself.
+        if "through the graph a second time" not in str(error):
+            raise

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ _REBUILD = (
     "Rebuild it in the torch_gk checkout with "
     "`pip install --no-build-isolation --force-reinstall --no-deps --no-cache-dir .`"
 )
+# It does not change the C++ interface. Anything else after the "+" may, such as a commit.
+_ACCELERATOR = re.compile(r"\+(cpu|cu\d+|rocm[\d.]+|xpu)$")
 
 
 def check_build() -> None:
@@ -18,8 +21,7 @@ def check_build() -> None:
         built_for = importlib.import_module("torch_gk._built_for").TORCH_VERSION
     except ModuleNotFoundError:
         raise ImportError(f"torch_gk's extension has not been built. {_REBUILD}") from None
-    # The part after "+" names the accelerator, which does not change the C++ interface.
-    if built_for.partition("+")[0] != torch.__version__.partition("+")[0]:
+    if _ACCELERATOR.sub("", built_for) != _ACCELERATOR.sub("", torch.__version__):
         raise ImportError(
             f"torch_gk was built for torch {built_for}, but torch {torch.__version__} "
             f"is installed. {_REBUILD}"

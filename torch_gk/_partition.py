@@ -1,52 +1,76 @@
-"""Decides what a training graph saves for its backward.
+"""Splits a joint graph into forward and backward, so that the backward reads nothing stale.
 
-Left alone, the partitioner saves a log-softmax whole. Over a vocabulary that is the largest tensor
-of a model, and the loss reads one element of each row. Spelled out, it can be made again from its
-operand and two numbers per row, inside the kernel that needs it.
+The partitioner takes a graph for functional. So it may save an input to recompute something from,
+although the forward ends by overwriting that input. Such a value is saved as a snapshot.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch._functorch._aot_autograd import descriptors
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils.checkpoint import CheckpointPolicy
+
+from ._aliasing import copy_of, separate_gradients, storage_of, written_inputs
 
 aten = torch.ops.aten
 
-_LOG_SOFTMAX = aten._log_softmax.default
-_CHEAP = (aten.sub.Tensor, aten._to_copy.default)
-_ALIASES = (aten.detach.default, aten.alias.default)
+
+def partition(
+    joint: fx.GraphModule,
+    *args: Any,
+    num_fwd_outputs: int,
+    static_lifetime_input_indices: list[int] | None = None,
+    **kwargs: Any,
+) -> tuple[fx.GraphModule, fx.GraphModule]:
+    # A weight is free to save, but a snapshot of it is not.
+    inputs, written = joint.graph.find_nodes(op="placeholder"), written_inputs(joint.graph)
+    free = [i for i in static_lifetime_input_indices or () if inputs[i] not in written]
+    forward, backward = min_cut_rematerialization_partition(
+        joint, *args, num_fwd_outputs=num_fwd_outputs, static_lifetime_input_indices=free, **kwargs
+    )
+    overwritten = {storage_of(node) for node in _overwritten_inputs(forward.graph)}
+    saved: Any = forward.graph.output_node().args[0]
+    stale = [node for node in saved[num_fwd_outputs:] if storage_of(node) in overwritten]
+    for node in stale:
+        _save_snapshot(node, forward.graph, backward.graph, num_fwd_outputs)
+    if stale:
+        forward.recompile()
+        backward.recompile()
+    separate_gradients(backward)
+    return forward, backward
 
 
-def decompositions(options: Any, inputs: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
-    """The ops to spell out while a graph with these inputs is traced."""
-    trains = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
-    # Flags name whole ops, so they must find them whole.
-    return {_LOG_SOFTMAX: _log_softmax} if trains and options.admits_every_op else {}
+def _overwritten_inputs(graph: fx.Graph) -> list[fx.Node]:
+    """The graph writes some itself. AOTAutograd writes the others, from results of the graph."""
+    results = map(_outermost, graph.output_node().meta.get("desc", ()))
+    later = [x.mutated_input for x in results if isinstance(x, descriptors.InputMutationAOTOutput)]
+    inputs = graph.find_nodes(op="placeholder")
+    return [*written_inputs(graph), *(x for x in inputs if _outermost(x.meta.get("desc")) in later)]
 
 
-def partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-    """Splits a joint graph into forward and backward."""
-    remade: set[fx.Node] = set()
-    for node in joint.graph.nodes:
-        # torch 2.11 keeps a copy of the op there, which is not equal to it.
-        origin = str(node.meta.get("original_aten"))
-        is_piece = node.target in _CHEAP and origin == str(_LOG_SOFTMAX)
-        if is_piece or (node.target in _ALIASES and node.args[0] in remade):
-            remade.add(node)
-            node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
-    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+def _outermost(descriptor: Any) -> Any:
+    """For a tensor inside a subclass, the descriptor of the subclass."""
+    inner = descriptors.SubclassGetAttrAOTInput | descriptors.SubclassGetAttrAOTOutput
+    return _outermost(descriptor.base) if isinstance(descriptor, inner) else descriptor
 
 
-def _log_softmax(x: torch.Tensor, dim: int, half_to_float: bool) -> Any:
-    has_rows = x.dim() > 0 and statically_known_true(x.shape[dim] > 1)
-    is_kept = fx.traceback.get_current_meta().get("custom", {}).get("gk_keep")
-    if is_kept or not (has_rows and x.is_floating_point()):
-        return NotImplemented
-    wide = x.contiguous().to(torch.promote_types(x.dtype, torch.float32))
-    shifted = wide - wide.amax(dim, keepdim=True)
-    result = shifted - shifted.exp().sum(dim, keepdim=True).log()
-    return result if half_to_float else result.to(x.dtype)
+def _save_snapshot(stale: fx.Node, forward: fx.Graph, backward: fx.Graph, first_saved: int) -> None:
+    with forward.inserting_after(max(stale, *forward.find_nodes(op="placeholder"))):
+        snapshot = copy_of(stale)
+    snapshot.meta = stale.meta | snapshot.meta
+
+    output: Any = forward.output_node()
+    results = list(output.args[0])
+    position = results.index(stale, first_saved)
+    [received] = (x for x in backward.find_nodes(op="placeholder") if x.name == stale.name)
+    if received in written_inputs(backward):
+        # The backward writes to it as well, so it needs both.
+        with backward.inserting_before(received):
+            old = backward.placeholder(f"{received.name}_snapshot")
+        old.meta = dict(snapshot.meta)
+        received.replace_all_uses_with(old, lambda user: user.target is not aten.copy_.default)
+        results.insert(position, snapshot)
+    else:
+        results[position] = snapshot
+    output.args = (tuple(results),)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+
+from ._program import CompiledGraph
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +55,15 @@ class Graph:
     steps: list[Kernel | Fallback]
     readers: list[list[int]]
     """For each step, the positions of those that read its results."""
+    notes: list[str]
+    """What the steps do not show."""
 
     @staticmethod
-    def of(phase: str, description: Iterable[Any]) -> Graph:
+    def of(compiled: CompiledGraph) -> Graph:
         """Keeps the steps that do work on the device. Edges pass through the others."""
-        graph = Graph(phase, [], [])
+        graph = Graph(compiled.phase, [], [], _notes(compiled))
         producers: list[set[int]] = []
-        for step in description:
+        for step in compiled.steps():
             sources: set[int] = set().union(*(producers[index] for index in step.inputs))
             common = step.name, step.types, step.lines
             if step.kind == "kernel":
@@ -129,7 +132,7 @@ class Report:
             ]
             fallbacks = [(len(g), g[0].summary, g[0].reason) for g in graph.fallback_groups()]
             parts += [
-                f"Graph {number}, {graph.phase}",
+                "\n".join([f"Graph {number}, {graph.phase}", *graph.notes]),
                 _table(("Count", "Fused kernel", "Moves"), kernels),
                 _table(("Count", "Left to ATen", "Why"), fallbacks),
             ]
@@ -143,6 +146,13 @@ class Report:
             f"{_count(ops, 'op')} fused into {_count(len(self.kernels), 'kernel')}, "
             f"{len(self.fallbacks)} left to ATen, in {_count(len(self._graphs), 'graph')}"
         )
+
+
+def _notes(compiled: CompiledGraph) -> list[str]:
+    notes = [f"Rewritten by {name}." for name in compiled.source.passes]
+    if calls := compiled.program.unfused_runs:
+        notes.append(f"{_count(calls, 'call')} ran unfused: {compiled.program.unfused_reason}")
+    return notes
 
 
 def short_name(op: str) -> str:

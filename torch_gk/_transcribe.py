@@ -13,7 +13,7 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
-from ._types import Types
+from ._types import Types, is_ragged
 
 aten = torch.ops.aten
 
@@ -51,6 +51,7 @@ _HOST_OPS: dict[Any, str] = {
 }
 _INTEGER_HOST_OPS: dict[Any, str] = {operator.floordiv: "floordiv", operator.mod: "mod"}
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
+_PLAIN_KINDS = ("Tensor", "Number", "Int", "SymInt", "Float", "Bool", "SymBool", "String", "None")
 _COLLECTIVES = ("_c10d_functional", "_c10d_functional_autograd", "c10d", "_dtensor")
 # These return an alias although their schemas do not say so.
 _UNDECLARED_ALIASES = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "wait_tensor")
@@ -111,7 +112,24 @@ class _Operator:
     parameters: list[tuple[str, Any]]
     effect: str
     aliases: bool
-    has_dispatcher_entry: bool
+    is_native: bool
+
+
+def _is_plain(kind: Any) -> bool:
+    """Whether the executor can hand values of this schema type to Python and back."""
+    if isinstance(kind, torch.ListType | torch.OptionalType | torch.TupleType):
+        return all(map(_is_plain, kind.containedTypes()))
+    return kind.kind().removesuffix("Type") in _PLAIN_KINDS
+
+
+def _is_native(op: OpOverload) -> bool:
+    """Whether it can be called without Python, which a script object and its like never leave."""
+    taken = [argument.type for argument in op._schema.arguments]
+    return (
+        torch._C._dispatch_has_kernel(op.name())
+        and not any(isinstance(kind, torch.ClassType | torch.PyObjectType) for kind in taken)
+        and all(_is_plain(result.type) for result in op._schema.returns)
+    )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -128,7 +146,7 @@ def _describe(op: OpOverload) -> _Operator:
         parameters=[(argument.name, argument.default_value) for argument in schema.arguments],
         effect=effect,
         aliases=op._opname in _UNDECLARED_ALIASES or any(r.alias_info for r in schema.returns),
-        has_dispatcher_entry=torch._C._dispatch_has_kernel(op.name()),
+        is_native=_is_native(op),
     )
 
 
@@ -137,7 +155,7 @@ def _quote(text: str) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _user_line(stack_trace: str) -> str:
+def user_line(stack_trace: str) -> str:
     """The innermost frame that is not PyTorch's own, as the clause that records it."""
     frames = _FRAME.findall(stack_trace)
     torch_folder = os.path.dirname(torch.__file__) + os.sep
@@ -150,7 +168,8 @@ def _user_line(stack_trace: str) -> str:
 
 def _argument(value: Any) -> str:
     if isinstance(value, fx.Node):
-        if not isinstance(value.meta.get("val"), (torch.Tensor, *_NUMBERS, type(None))):
+        traced = value.meta.get("val")
+        if not isinstance(traced, (torch.Tensor, *_NUMBERS, type(None))) or is_ragged(traced):
             raise _NeedsPythonError
         return f"%{value.name}"
     if isinstance(value, list | tuple):
@@ -171,7 +190,7 @@ def _argument(value: Any) -> str:
 def _native_call(node: fx.Node) -> str:
     """The call, if it can be made without Python."""
     target, value = node.target, node.meta.get("val")
-    if isinstance(target, OpOverload) and (op := _describe(target)).has_dispatcher_entry:
+    if isinstance(target, OpOverload) and (op := _describe(target)).is_native:
         rest = op.parameters[len(node.args) :]
         name, args = op.name, [*node.args, *(node.kwargs.get(*parameter) for parameter in rest)]
     elif target in _HOST_OPS and isinstance(value, _NUMBERS):
@@ -185,7 +204,8 @@ def _native_call(node: fx.Node) -> str:
 
 def _effect(node: fx.Node) -> str:
     if isinstance(node.target, OpOverload):
-        return _describe(node.target).effect
+        # `fx.has_side_effect` and `register_effect` say what no schema does.
+        return _describe(node.target).effect or "barrier" * node.is_impure()
     if not node.users:
         return "barrier"
     # A higher-order op may hold random numbers, collectives or other effects.
@@ -197,7 +217,7 @@ def _clauses(node: fx.Node, effect: str) -> str:
         effect,
         "aliases" * (isinstance(node.target, OpOverload) and _describe(node.target).aliases),
         "keep" * bool(node.meta.get("custom", {}).get("gk_keep")),
-        _user_line(node.meta.get("stack_trace") or ""),
+        user_line(node.meta.get("stack_trace") or ""),
     ]
     return " ".join(filter(None, clauses))
 

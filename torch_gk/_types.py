@@ -44,8 +44,17 @@ def _is_typed_tensor(value: Any) -> bool:
     )
 
 
+def is_ragged(value: Any) -> bool:
+    """Whether it is the size or a stride of a jagged dimension, which is no integer."""
+    return isinstance(value, torch.SymInt) and value.node.is_nested_int()
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, torch.SymInt) and not is_ragged(value)
+
+
 def _symbolic_sizes(value: Any) -> Iterator[torch.SymInt]:
-    if isinstance(value, torch.SymInt):
+    if _is_size(value):
         yield value
     elif isinstance(value, list | tuple):
         for element in value:
@@ -76,7 +85,7 @@ class Types:
 
     def annotation(self, value: Any, *, may_overlap: bool = True) -> str:
         """What follows a value's name: nothing if it is opaque."""
-        if isinstance(value, torch.SymInt) or type(value) is int:
+        if _is_size(value) or type(value) is int:
             return f": int({self._size(value)})"
         if not _is_typed_tensor(value):
             return ""

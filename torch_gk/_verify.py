@@ -153,7 +153,6 @@ def verified(
                     whole.fail(node, difference, values, flags)
         return outputs
 
-    run._boxed_call = True  # type: ignore[attr-defined]
     return run
 
 

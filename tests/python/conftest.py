@@ -18,8 +18,9 @@ logging.getLogger("torch.__trace").propagate = True
 
 
 @pytest.fixture(autouse=True)
-def fresh_state(monkeypatch):
+def fresh_state(monkeypatch, tmp_path_factory):
     """Every test starts with nothing compiled, the same random numbers and no ambient flags."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.delenv("TORCH_GK_FLAGS", raising=False)
     torch._dynamo.reset()
     torch.manual_seed(0)

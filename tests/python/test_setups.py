@@ -234,8 +234,7 @@ def test_backward_twice_through_one_graph():
     model, x = network(), torch.randn(8, 16, requires_grad=True)
     compiled = Compiled(model)
     (want,) = torch.autograd.grad(model(x).sum(), x)
-    with torch._functorch.config.patch(donated_buffer=False):
-        loss = compiled(x).sum()
-        for _ in range(2):
-            torch.testing.assert_close(torch.autograd.grad(loss, x, retain_graph=True)[0], want)
+    loss = compiled(x).sum()
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(loss, x, retain_graph=True)[0], want)
     compiled.assert_fused(MATMULS)
