@@ -157,3 +157,14 @@ def test_names_and_source_stay_text(show):
     assert page.locator("h1").inner_text() == marked_up.__name__
     assert "</script><b>bold</b> & {{ 7 * 7 }}" in page.locator("aside").inner_text()
     assert page.locator("b, i").count() == 0
+
+
+def test_a_function_may_run_its_own_backward():
+    def step(x):
+        loss = x.sigmoid().sum()
+        loss.backward()
+        return loss
+
+    report = torch_gk.explain(step, torch.randn(4, requires_grad=True))
+    assert all(kernel.schedule for kernel in report.kernels)
+    assert "aten.sigmoid_backward.default" in [op for k in report.kernels for op in k.ops]

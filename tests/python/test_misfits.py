@@ -85,4 +85,4 @@ def test_sizes_outside_what_was_traced_or_assumed():
 def test_explain_shows_why():
     x = torch.arange(128.0).view(16, 8)
     report = torch_gk.explain(lambda a, b: a.add_(b), x[:, :4], x[:, 4:])
-    assert "is written, and overlaps" in str(report)
+    assert "1 call ran unfused: input" in str(report) and "is written, and overlaps" in str(report)
