@@ -1,9 +1,20 @@
-file(GLOB cpu_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/codegen/cpu/*.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/codegen/cpu/*.cpp
+     ${PROJECT_SOURCE_DIR}/csrc/codegen/cpu/contraction/*.cpp)
 add_library(gk_cpu STATIC ${cpu_sources})
 target_link_libraries(gk_cpu PUBLIC gk_loops gk_vector)
 
+# Compiles the micro-kernels as the table k<name>Products, and adds them to `target`.
+function(gk_cpu_products target name)
+  add_library(gk_products_${name} OBJECT ${PROJECT_SOURCE_DIR}/kernels/cpu/products.cpp)
+  target_include_directories(gk_products_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(gk_products_${name} PRIVATE GK_PRODUCTS=k${name}Products)
+  target_compile_options(gk_products_${name} PRIVATE -O2 -ffp-contract=fast -fno-strict-aliasing ${ARGN})
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:gk_products_${name}>)
+endfunction()
+
 # Compiles the VM's routines for one instruction set, as the table k<isa>Routines.
 function(gk_cpu_routines isa)
+  gk_cpu_products(gk_cpu ${isa} ${ARGN})
   add_library(gk_routines_${isa} OBJECT ${PROJECT_SOURCE_DIR}/kernels/cpu/routines.cpp)
   target_include_directories(gk_routines_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/csrc ${PROJECT_SOURCE_DIR})
   target_compile_definitions(gk_routines_${isa} PRIVATE GK_ROUTINES=k${isa}Routines)

@@ -162,6 +162,23 @@ bool Clustering::reduces(const Node* root) const {
   });
 }
 
+bool Clustering::contracts(const Node* root) const {
+  return std::ranges::any_of(clusterOf(root).nests, [](const Nodes& nest) {
+    return std::ranges::count(nest, Op::Contract, &Node::op) > 0;
+  });
+}
+
+// How many of them their own contractions read.
+int64_t Clustering::factorsAmong(const Nodes& roots) const {
+  int64_t factors = 0;
+  for (const Node* root : roots) {
+    if (root->op != Op::Contract) continue;
+    factors += std::ranges::count_if(units_[root->id].reads,
+                                     [&](const Node* read) { return holds(roots, read); });
+  }
+  return factors;
+}
+
 // The loops can tell which elements of a destination they read, but not through another name.
 bool Clustering::readsAliasOfAssigned(const Nodes& roots) const {
   if (std::ranges::count(roots, Op::Assign, &Node::op) == 0) return false;
@@ -190,6 +207,9 @@ double Clustering::estimate(const Nodes& roots) const {
                      [&](const Node* node) { return isUnit(node) && !holds(roots, node); },
                      budget});
   if (!nests || (!stitches_ && std::ranges::any_of(*nests, revisitsRows))) return kNever;
+  // Only recompute() moves a root into a factor, once it has had its chance in an epilogue.
+  const bool contractsRows = nests->size() == 1 && nests->front().has(Instr::Kind::ContractRow);
+  if (factorsAmong(roots) != (contractsRows ? 1 : 0)) return kNever;
   return estimateTime(*nests, graph_, machineOf(roots[0]->type.device));
 }
 

@@ -32,6 +32,7 @@ class Clustering {
   std::vector<Nodes> resultsOf(const Node* root) const;
   double timeOf(const Node* root);
   bool reduces(const Node* root) const;
+  bool contracts(const Node* root) const;
 
   // Puts two clusters into one loop nest, if that saves `leastShare` of the smaller one's time.
   bool merge(const Node* a, const Node* b, double leastShare = 0);
@@ -67,6 +68,7 @@ class Clustering {
   int sizeOf(const Node* root) const;
   bool canShareLaunch(const Node* a, const Node* b) const;
   Nodes storedAmong(const Nodes& roots) const;
+  int64_t factorsAmong(const Nodes& roots) const;
   bool readsAliasOfAssigned(const Nodes& roots) const;
   bool assignsAndMayRaise(const Nodes& roots) const;
   double estimate(const Nodes& roots) const;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <set>
 
+#include "loops/contraction.h"
 #include "loops/cost.h"
 #include "loops/sweeps.h"
 
@@ -20,6 +22,13 @@ constexpr double kInvariantShare = 0.125;
 constexpr double kStridedBytesPenalty = 4;
 // Sums across rows keep an accumulator per column.
 constexpr double kMostColumnSums = 16384;
+// Each needs a tile of its own in cache.
+constexpr int kMostContractions = 4;
+// A computed factor is computed again for each box of results, which uses it about this often.
+constexpr double kUsesOfAPackedValue = 256;
+// A contraction over rows reads its other factor again for each block of rows. That suits
+// attention's heads, and not the weights of a wide layer.
+constexpr double kRowsOfABlock = 32, kMostTermsAfterRows = 256;
 
 class Estimate {
  public:
@@ -27,8 +36,14 @@ class Estimate {
       : nest_(nest), graph_(graph), geometry_(nest.geometry.map([](const Size& size) {
           return static_cast<double>(size.hint());
         })) {
+    std::vector<bool> isOwn(nest.body.size(), true);
+    if (nest.has(Kind::Contract)) isOwn = addContractions();
     std::vector<bool> varies;
     for (const Instr& instr : nest.body) {
+      if (!isOwn[varies.size()]) {
+        varies.push_back(true);
+        continue;
+      }
       varies.push_back((instr.index >= 0 && reach(instr) > 1) ||
                        std::ranges::any_of(instr.operands,
                                            [&](ValueId x) { return x != kNoValue && varies[x]; }));
@@ -57,10 +72,64 @@ class Estimate {
     const auto [shorter, longer] = std::minmax(
         {bytes / machine.bytesPerNanosecond, operations_ / machine.operationsPerNanosecond});
     const double work = longer + kExposedShare * shorter;
-    return std::max(work / std::max(workers, 1.0), std::min(work, machine.grainNanoseconds));
+    // One thread reduces each row of a contraction's results.
+    if (multiplyAdds_ > 0) workers = std::min(workers, geometry_.rows());
+    return std::max(work / std::max(workers, 1.0), std::min(work, machine.grainNanoseconds)) +
+           contractionTime(machine);
   }
 
  private:
+  double volumeOf(AxisMask axes) const {
+    double points = 1;
+    for (int axis = 0; axis < geometry_.axisCount(); ++axis)
+      points *= (axes >> axis & 1) != 0 ? geometry_.extent(axis) : 1;
+    return points;
+  }
+
+  // Counts all but the epilogue, and says by instruction what belongs to that.
+  std::vector<bool> addContractions() {
+    const std::vector<Instr>& body = nest_.body;
+    const std::vector<AxisMask> axes = axesOfValues(nest_, geometry_);
+    const std::vector<bool> isFinish = findFinish(nest_);
+    const double points = geometry_.volume(0, geometry_.axisCount());
+    std::set<ValueId> factors;
+    std::vector<ValueId> stores, finalStores;
+    for (ValueId id = 0; id < std::ssize(body); ++id) {
+      const auto [a, b, c] = body[id].operands;
+      if (isContraction(body[id])) multiplyAdds_ += points * widthFactor(body[id]), factors.insert(b);
+      if (body[id].kind == Kind::Contract) factors.insert(a);
+      if (body[id].kind == Kind::ContractRow) {
+        stores.push_back(a);
+        const double batches = volumeOf(axes[a] & axes[b]) / std::max(geometry_.rowLength(), 1.0);
+        rowBlocks_ = std::max(batches, geometry_.rows() / kRowsOfABlock);
+      }
+      if (body[id].kind == Kind::Store) (isFinish[id] ? finalStores : stores).push_back(id);
+    }
+    const auto add = [&](const std::vector<ValueId>& roots, double repeats) {
+      const std::vector<bool> isNeeded = findNeeded(nest_, roots);
+      const bool isPlain = std::ranges::count(isNeeded, true) == 1;
+      for (size_t id = 0; id < body.size(); ++id) {
+        if (!isNeeded[id]) continue;
+        const double runs = volumeOf(axes[id]) * (isPlain ? 1 : repeats);
+        if (body[id].buffer >= 0) contractionBytes_ += runs * byteWidth(body[id].dtype);
+        if (!isPlain) multiplyAdds_ += runs * costOf(body[id]) * widthFactor(body[id]);
+      }
+    };
+    for (const ValueId factor : factors)
+      add({factor}, std::max(1.0, points / std::max(volumeOf(axes[factor]), 1.0) / kUsesOfAPackedValue));
+    add(finalStores, 1);
+    return findNeeded(nest_, stores);
+  }
+
+  double contractionTime(const Machine& machine) const {
+    const double terms = geometry_.volume(geometry_.rank(), geometry_.axisCount());
+    if ((nest_.has(Kind::ContractRow) && terms > kMostTermsAfterRows) ||
+        std::ranges::count(nest_.body, Kind::Contract, &Instr::kind) > kMostContractions)
+      return std::numeric_limits<double>::infinity();
+    const double work = multiplyAdds_ / machine.operationsPerNanosecond + contractionBytes_ / machine.bytesPerNanosecond;
+    return std::max(work / std::clamp(rowBlocks_, 1.0, machine.workers), std::min(work, machine.grainNanoseconds));
+  }
+
   // A vector holds half as many 64-bit values.
   static double widthFactor(const Instr& instr) { return byteWidth(instr.dtype) == 8 ? 2 : 1; }
 
@@ -100,6 +169,10 @@ class Estimate {
   const Graph& graph_;
   BasicGeometry<double> geometry_;
   std::map<int, double> loaded_;
+  // Of the contractions, their factors and their finish.
+  double multiplyAdds_ = 0, contractionBytes_ = 0;
+  // The tasks that a contraction over rows can be shared out as.
+  double rowBlocks_ = std::numeric_limits<double>::infinity();
   double stored_ = 0, operations_ = 0;
   // Bytes accessed per element, by the direction in which they are adjacent in memory.
   double alongRows_ = 0, acrossRows_ = 0;

@@ -72,13 +72,26 @@ bool joinNeighbours(const Clustering& clustering, const std::vector<Node*>& root
 bool mergeSiblings(Clustering& clustering, const Node* shared) {
   return joinNeighbours(
       clustering, clustering.readersOf(shared),
-      [&](const Node* a, const Node* b) { return clustering.merge(a, b, kLeastSiblingGain); });
+      [&](const Node* a, const Node* b) {
+        const bool sharePacking = a->op == Op::Contract && b->op == Op::Contract;
+        return clustering.merge(a, b, sharePacking ? 0 : kLeastSiblingGain);
+      });
+}
+
+// Contractions of one factor that fit no one nest, such as grouped attention's Q and K, can still
+// meet their threads once and find that factor in cache.
+bool launchSiblings(Clustering& clustering, const Node* shared) {
+  std::vector<Node*> contractions = clustering.readersOf(shared);
+  std::erase_if(contractions, [](const Node* reader) { return reader->op != Op::Contract; });
+  return joinNeighbours(clustering, contractions, [&](const Node* a, const Node* b) {
+    return clustering.launchTogether(a, b, kMostNestsInLaunch);
+  });
 }
 
 void shareLaunches(Clustering& clustering) {
   std::vector<Node*> small = clustering.schedule();
   std::erase_if(small, [&](const Node* unit) {
-    if (!clustering.isRoot(unit)) return true;
+    if (!clustering.isRoot(unit) || clustering.contracts(unit)) return true;
     const double launches =
         clustering.timeOf(unit) / machineOf(unit->type.device).launchNanoseconds;
     return launches > (clustering.reduces(unit) ? kSmallReduction : kSmallKernel);
@@ -115,6 +128,7 @@ bool fuse(Graph& graph, const Options& options) {
                          (recomputes && sweep(&Clustering::recompute));
     if (!changed) break;
   }
+  if (mergesSiblings) sweep(launchSiblings);
   if (isOn("parallel", options.parallelFusion)) shareLaunches(clustering);
   graph = outline(graph, clustering);
   return true;

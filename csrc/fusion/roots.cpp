@@ -24,7 +24,9 @@ Reach reachThrough(const Node* user, size_t position, Reach reach) {
   const Node* operand = user->input(position);
   if (user->kind() == OpKind::Pointwise && operand->shape() == user->shape()) return reach;
   reach.frame = user;
-  if (user->op == Op::Gather || user->op == Op::Pad) {
+  if (user->op == Op::Contract) {
+    reach.isRepeated = true;
+  } else if (user->op == Op::Gather || user->op == Op::Pad) {
     reach.isRepeated = reach.isRepeated || position == (user->op == Op::Gather ? 0 : 1);
   } else if (user->op == Op::View || user->kind() == OpKind::Pointwise) {
     reach.isRepeated =
@@ -34,7 +36,7 @@ Reach reachThrough(const Node* user, size_t position, Reach reach) {
 }
 
 bool isAlwaysRoot(const Node* node) {
-  return needsRows(node) || node->op == Op::Assign || node->op == Op::Concat;
+  return needsRows(node) || node->op == Op::Assign || node->op == Op::Concat || node->op == Op::Contract;
 }
 
 std::vector<int> epochsOf(const Graph& graph) {

@@ -62,16 +62,18 @@ Node* Builder::iota(const Size& length) {
   return add({.op = Op::Iota, .type = Type::tensor(DType::I64, {length}, device)});
 }
 
+Node* Builder::respellToBroadcast(Node* x, const Sizes& shape) {
+  Sizes spelled(shape.end() - x->rank(), shape.end());
+  for (int d = 0; d < x->rank(); ++d) {
+    if (x->shape()[d] == 1) spelled[d] = 1;
+  }
+  return respell(x, spelled);
+}
+
 Node* Builder::pointwise(Op op, std::vector<Node*> operands) {
   Sizes shape;
   for (const Node* operand : operands) shape = broadcastShapes(shape, operand->shape());
-  for (Node*& operand : operands) {
-    Sizes spelled(shape.end() - operand->rank(), shape.end());
-    for (int d = 0; d < operand->rank(); ++d) {
-      if (operand->shape()[d] == 1) spelled[d] = 1;
-    }
-    operand = respell(operand, spelled);
-  }
+  for (Node*& operand : operands) operand = respellToBroadcast(operand, shape);
   DType dtype = operands[op == Op::Where ? 1 : 0]->dtype();
   if (defOf(op).predicate) dtype = DType::Bool;
   if (op == Op::Uniform) dtype = DType::F32;
@@ -114,6 +116,18 @@ Node* Builder::scan(Op op, Node* x, int dim) {
               .type = Type::tensor(x->dtype(), x->shape(), device),
               .inputs = {x},
               .dims = {dim}});
+}
+
+Node* Builder::contract(Node* a, Node* b, int termRank) {
+  const int rank = a->rank() - termRank;
+  for (int d = rank; d < a->rank(); ++d) requireEqual(a->shape(), d, b->shape(), d);
+  Sizes shape = broadcastShapes(a->shape(), b->shape());
+  std::vector<Node*> operands{a, b};
+  for (Node*& operand : operands) operand = respellToBroadcast(operand, shape);
+  shape.resize(rank);
+  return add({.op = Op::Contract,
+              .type = Type::tensor(a->dtype(), std::move(shape), device),
+              .inputs = std::move(operands)});
 }
 
 Node* Builder::addView(Node node) {

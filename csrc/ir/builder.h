@@ -30,6 +30,8 @@ class Builder {
 
   Node* reduce(Op op, Node* x, std::vector<int> dims);
   Node* scan(Op op, Node* x, int dim);
+  // Over the last `termRank` dimensions of operands of one rank.
+  Node* contract(Node* a, Node* b, int termRank);
 
   // The general View; the six after it are its common cases.
   Node* view(Node* x, Sizes shape, std::vector<int> dims, Sizes steps, Sizes starts);
@@ -57,6 +59,7 @@ class Builder {
   Node* add(Node node);
   Type resultType(DType dtype, Sizes shape, const std::vector<Node*>& operands) const;
   Node* addView(Node node);
+  Node* respellToBroadcast(Node* x, const Sizes& shape);
   // `a` and `b` are the shapes to blame.
   void require(const Size& left, const Size& right, const Sizes& a, const Sizes& b);
 

@@ -24,6 +24,7 @@ enum class OpKind : uint8_t {
   Movement,   // an index map that branches or depends on data
   Reduce,
   Scan,
+  Contraction,
   Write,
 };
 

@@ -165,6 +165,21 @@ void verifyReduction(const Node& node) {
   expect(shape == node.shape(), "its shape is wrong");
 }
 
+void verifyContraction(const Node& node) {
+  verifyDomain(node.op, node.dtype());
+  const Sizes& left = node.input(0)->shape();
+  expect(std::ssize(left) > node.rank(), "it has no terms");
+  Sizes whole = node.shape();
+  whole.insert(whole.end(), left.begin() + node.rank(), left.end());
+  for (const Node* factor : node.inputs) {
+    const Sizes& shape = factor->shape();
+    expect(factor->dtype() == node.dtype(), "it changes the dtype");
+    expect(shape.size() == whole.size() && broadcastsTo(shape, whole) &&
+               std::equal(shape.begin() + node.rank(), shape.end(), left.begin() + node.rank()),
+           "its operands do not line up");
+  }
+}
+
 void verifyNode(const Node& node) {
   const OpDef& def = defOf(node.op);
   expect(def.arity < 0 || def.arity == std::ssize(node.inputs), "it has the wrong operand count");
@@ -184,6 +199,8 @@ void verifyNode(const Node& node) {
     case OpKind::Reduce:
     case OpKind::Scan:
       return verifyReduction(node);
+    case OpKind::Contraction:
+      return verifyContraction(node);
     case OpKind::Write:
       expect(node.input(0)->op == Op::Input, "its destination must be an input");
       return expect(node.input(1)->dtype() == node.input(0)->dtype() &&

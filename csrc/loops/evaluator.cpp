@@ -134,6 +134,8 @@ ValueId Evaluator::compute(const Node* node, const Point* point) {
       return pad(node, *point);
     case Op::Gather:
       return gather(node, point);
+    case Op::Contract:
+      return contraction(node, *point);
     case Op::Copy:
     case Op::Assign:
       return broadcastAt(node->inputs.back(), node, point);
@@ -289,7 +291,7 @@ ValueId Evaluator::reduceOrScan(const Node* node, const Point* point) {
     const auto& [affine, dynamic] = point->coordinates[dim];
     if (dynamic != kNoValue) return fail(node);
     if (std::ranges::count(node->dims, dim) == 0) {
-      if ((Space::axesOf(affine) & space_.reduced()) != 0) return fail(node);
+      if ((Space::axesOf(affine) & ~space_.kept()) != 0) return fail(node);
       placement[dim] = affine;
     } else if (node->kind() == OpKind::Scan) {
       const bool runsAlongRow = affine == space_.position(space_.reduced());
@@ -302,6 +304,45 @@ ValueId Evaluator::reduceOrScan(const Node* node, const Point* point) {
     return fail(node);
   }
   return builder_.combine(node->op, evaluate(operand, placement));
+}
+
+std::optional<Evaluator::Factor> Evaluator::placeFactor(const Node* factor, const Point& point,
+                                                        Space::AxisSet summed) {
+  Placement placement(factor->rank());
+  for (size_t dim = 0; dim < point.coordinates.size(); ++dim)
+    placement[dim] = factor->shape()[dim] == 1 ? space_.constant(0) : point.coordinates[dim].affine;
+  const Space::AxisSet axes = axesOf(placement);
+  if (!settleRest(space_, placement, factor->shape(), summed)) return std::nullopt;
+  return Factor{factor, std::move(placement), axes};
+}
+
+// At a point for each element, it sums over the term axes. At a point for each row and term, it
+// sums over the row. Anywhere else, it would be computed many times over.
+ValueId Evaluator::contraction(const Node* node, const Point& point) {
+  if (isEmpty(node->input(0))) return builder_.constant(0.0, node->dtype());
+  Space::AxisSet axes = 0;
+  for (const auto& [affine, dynamic] : point.coordinates) {
+    if (dynamic != kNoValue) return fail(node);
+    axes |= Space::axesOf(affine);
+  }
+  const Space::AxisSet reduced = space_.reduced(), terms = space_.terms();
+  const bool sumsRow = reduced != 0 && terms != 0 && axes == (space_.kept() | terms);
+  if (point.mask != kNoValue || (!sumsRow && axes != space_.all())) return fail(node);
+
+  auto left = placeFactor(node->input(0), point, sumsRow ? reduced : terms);
+  auto right = placeFactor(node->input(1), point, sumsRow ? reduced : terms);
+  if (!left || !right) return fail(node);
+  const Space::AxisSet onlyRight = sumsRow ? terms : reduced;
+  if ((left->axes & onlyRight) != 0 || (factorAxes_ && !sumsRow && left->axes != factorAxes_->first))
+    std::swap(left, right);
+  if ((left->axes & onlyRight) != 0) return fail(node);
+
+  const ValueId a = evaluate(left->node, left->placement);
+  const ValueId b = evaluate(right->node, right->placement);
+  const std::pair sides(left->axes, sumsRow ? (right->axes & ~terms) | reduced : right->axes);
+  if (factorAxes_.value_or(sides) != sides) return fail(node);
+  factorAxes_ = sides;
+  return builder_.contract(sumsRow ? Instr::Kind::ContractRow : Instr::Kind::Contract, a, b);
 }
 
 void Evaluator::addScaled(Coordinate& sum, const Coordinate& term, const Size& factor) {

@@ -22,7 +22,7 @@ class Evaluator {
   ValueId evaluate(const Node* node, const Placement& placement);
   // The same for a reduction, whose operand goes at `operand`.
   ValueId reduce(const Node* reduction, const Placement& operand);
-  // A reduction does not fit the nest, the budget is spent, or the space must split first.
+  // A reduction or contraction does not fit, the budget is spent, or the space must split first.
   bool failed() const { return failed_ || space_.wantsSplit(); }
 
   // Settles what it can of `placement` on `allowed` axes, following what has been evaluated.
@@ -51,6 +51,13 @@ class Evaluator {
     ValueId value = kNoValue;
   };
 
+  // An operand of a contraction, with the axes of the result that it varies along.
+  struct Factor {
+    const Node* node;
+    Placement placement;
+    Space::AxisSet axes;
+  };
+
   const Point* intern(Point point);
   const Point* pointAt(const Placement& placement);
   std::optional<Placement> precedent(const Node* node, bool countsLoads) const;
@@ -69,6 +76,8 @@ class Evaluator {
   ValueId gather(const Node* node, const Point* point);
   ValueId unrolled(const Node* node, const Point& point);
   ValueId reduceOrScan(const Node* node, const Point* point);
+  ValueId contraction(const Node* node, const Point& point);
+  std::optional<Factor> placeFactor(const Node* factor, const Point& point, Space::AxisSet summed);
 
   void addScaled(Coordinate& sum, const Coordinate& term, const Size& factor);
   ValueId valueOf(const Coordinate& coordinate);
@@ -83,6 +92,8 @@ class Evaluator {
   NestBuilder& builder_;
   std::deque<Point> points_;
   std::unordered_map<const Node*, std::vector<Evaluation>> evaluations_;
+  // The axes of either factor, which all of a nest's contractions must share.
+  std::optional<std::pair<Space::AxisSet, Space::AxisSet>> factorAxes_;
   size_t spent_ = 0;
   bool failed_ = false;
 };

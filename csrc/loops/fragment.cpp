@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "loops/contraction.h"
 #include "loops/evaluator.h"
 
 namespace gk {
@@ -35,6 +36,31 @@ bool reducesInnermost(const Node* reduction) {
   });
 }
 
+template <typename Visit>
+void forEachMember(const Fragment& fragment, Visit visit) {
+  std::vector<const Node*> pending = fragment.results;
+  std::unordered_set<const Node*> seen(pending.begin(), pending.end());
+  while (!pending.empty()) {
+    const Node* node = pending.back();
+    pending.pop_back();
+    visit(node);
+    for (const Node* operand : node->inputs) {
+      if (!fragment.isInMemory(operand) && seen.insert(operand).second) pending.push_back(operand);
+    }
+  }
+}
+
+// The sizes that its first contraction sums over.
+Sizes termsOf(const Fragment& fragment) {
+  const Node* first = nullptr;
+  forEachMember(fragment, [&](const Node* node) {
+    if (node->op == Op::Contract && (!first || node->id < first->id)) first = node;
+  });
+  if (!first) return {};
+  const Sizes& shape = first->input(0)->shape();
+  return {shape.begin() + first->rank(), shape.end()};
+}
+
 // The reduction or scan that defines the rows. A sum that is only stored can run across another's
 // rows, so it is the last choice.
 const Node* findAnchor(const Fragment& fragment) {
@@ -44,16 +70,9 @@ const Node* findAnchor(const Fragment& fragment) {
     return std::tuple(std::ranges::count(sums, node) == 0, reducesInnermost(node), -node->id);
   };
   const Node* anchor = nullptr;
-  std::vector<const Node*> pending = fragment.results;
-  std::unordered_set<const Node*> seen(pending.begin(), pending.end());
-  while (!pending.empty()) {
-    const Node* node = pending.back();
-    pending.pop_back();
+  forEachMember(fragment, [&](const Node* node) {
     if (needsRows(node) && (!anchor || preference(node) > preference(anchor))) anchor = node;
-    for (const Node* operand : node->inputs) {
-      if (!fragment.isInMemory(operand) && seen.insert(operand).second) pending.push_back(operand);
-    }
-  }
+  });
   return anchor;
 }
 
@@ -90,6 +109,7 @@ class Attempt {
   std::optional<LoopNest> finish() const {
     if (evaluator_.failed()) return std::nullopt;
     LoopNest nest = builder_.finish();
+    if (!hasSeparableContractions(nest)) return std::nullopt;
     for (const Node* result : fragment_.results) {
       const int destination = memoryOf(result)->id;
       if (result->op == Op::Assign && !canOverwrite(nest, destination, destination))
@@ -129,9 +149,19 @@ class Attempt {
     write(Instr::Kind::Store, result, placement, evaluator_.evaluate(result, placement));
   }
 
+  // Whether it reads a contraction of what the rows' reductions give, as attention's result does.
+  bool followsRowContraction(const Node* result) const {
+    if (space_.terms() == 0 || space_.reduced() == 0) return false;
+    bool follows = false;
+    forEachMember({{result}, fragment_.isInMemory}, [&](const Node* node) {
+      follows = follows || (node->op == Op::Contract && findAnchor({{node}, fragment_.isInMemory}));
+    });
+    return follows;
+  }
+
   bool store(const Node* result) {
     auto placement = place(result, space_.kept());
-    if (!placement) placement = place(result, space_.all());
+    if (!placement) placement = place(result, followsRowContraction(result) ? space_.kept() | space_.terms() : space_.all());
     if (placement) storeAt(result, *placement);
     return placement.has_value();
   }
@@ -184,10 +214,11 @@ const Node* loneConcat(const Fragment& fragment) {
 std::optional<std::vector<LoopNest>> lowerParts(const Fragment& fragment, const Node* concat) {
   const int dim = concat->dims[0];
   std::vector<LoopNest> nests;
+  const Sizes terms = termsOf(fragment);
   Size start = 0;
   for (const Node* part : concat->inputs) {
     if (part->shape()[dim] == 0) continue;
-    auto nest = buildNest(fragment, Space(part->shape(), {}), [&](Attempt& attempt) {
+    auto nest = buildNest(fragment, Space(part->shape(), {}, terms), [&](Attempt& attempt) {
       attempt.storePart(fragment.results[0], part, dim, start);
       return true;
     });
@@ -207,8 +238,9 @@ std::optional<std::vector<LoopNest>> lowerFragment(const Fragment& whole) {
   if (const Node* concat = loneConcat(fragment)) return lowerParts(fragment, concat);
 
   const Node* reduction = findAnchor(fragment);
-  Space space = reduction ? Space(reduction->input(0)->shape(), reduction->dims)
-                          : Space(fragment.results.back()->shape(), {});
+  const Sizes terms = termsOf(fragment);
+  Space space = reduction ? Space(reduction->input(0)->shape(), reduction->dims, terms)
+                          : Space(fragment.results.back()->shape(), {}, terms);
   auto nest = buildNest(fragment, std::move(space),
                         [&](Attempt& attempt) { return attempt.storeResults(reduction); });
   if (!nest) return std::nullopt;

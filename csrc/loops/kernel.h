@@ -30,6 +30,12 @@ struct Instr {
     Compute,
     Reduce,  // `op` over the row's elements; identityOf(op) if there are none
     Scan,    // `op` over the row's elements up to this one, in row-major order
+    // The sum over the term axes of operand 0 times operand 1, which follows no Reduce, Scan or
+    // contraction. Operand 0 does not vary along the reduced axes. See loops/contraction.h.
+    Contract,
+    // The sum over the row's elements of operand 0 times operand 1. The second, and so the result,
+    // varies along the term axes.
+    ContractRow,
     Store,   // buffer[index] = operand 0; no two rows or elements share an address
     // buffer[index] = the sum of operand 0 over all rows, cast to the buffer's dtype. The index
     // has reduced axes only, and there is at least one row.

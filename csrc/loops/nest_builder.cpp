@@ -9,6 +9,15 @@ namespace gk {
 
 using Kind = Instr::Kind;
 
+namespace {
+
+void dropTermAxes(SymbolicGeometry& geometry) {
+  geometry.terms.clear();
+  for (Affine& index : geometry.indices) index.strides.resize(geometry.rank());
+}
+
+}  // namespace
+
 size_t NestBuilder::Hash::operator()(const Instr& instr) const {
   size_t seed = hashCombine(static_cast<size_t>(instr.op), bitsOf(instr.value));
   for (const ValueId operand : instr.operands) seed = hashCombine(seed, operand);
@@ -38,7 +47,7 @@ Instr NestBuilder::scheduled(Instr instr) const {
     instr.depth = std::max(instr.depth, values_[operand].depth);
   }
   if (instr.kind == Kind::Scan) instr.perElement = true;
-  if (instr.kind == Kind::Reduce) {
+  if (instr.kind == Kind::Reduce || instr.kind == Kind::ContractRow) {
     instr.perElement = false;
     ++instr.depth;
   }
@@ -94,6 +103,10 @@ ValueId NestBuilder::combine(Op op, ValueId x) {
               .operands = {x, kNoValue, kNoValue}});
 }
 
+ValueId NestBuilder::contract(Kind kind, ValueId a, ValueId b) {
+  return add({.kind = kind, .dtype = values_[a].dtype, .operands = {a, b, kNoValue}});
+}
+
 void NestBuilder::store(Kind kind, int buffer, DType dtype, const Affine& index, ValueId x) {
   stores_.push_back(scheduled({.kind = kind,
                                .dtype = dtype,
@@ -134,6 +147,7 @@ LoopNest NestBuilder::finish() const {
   }
   for (const Instr& store : stores_) append(store);
   nest.geometry = space_.geometry(indices);
+  if (!nest.has(Kind::Contract)) dropTermAxes(nest.geometry);
   return nest;
 }
 

@@ -22,6 +22,8 @@ class NestBuilder {
   ValueId check(ValueId x, ValueId holds, Fault fault);
   // A Reduce or a Scan, as `op` says.
   ValueId combine(Op op, ValueId x);
+  // A Contract or a ContractRow.
+  ValueId contract(Instr::Kind kind, ValueId a, ValueId b);
   void store(Instr::Kind kind, int buffer, DType dtype, const Affine& index, ValueId x);
 
   // Without whatever no store needs.

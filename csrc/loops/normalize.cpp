@@ -40,42 +40,44 @@ void sortByStride(const Kernel& kernel, const LoopNest& nest, const Geometry& ge
 
 bool continues(const Geometry& geometry, int outer, int inner) {
   return std::ranges::all_of(geometry.indices, [&](const Index& index) {
-    return index.strides[outer] == index.strides[inner] * geometry.extents[inner];
+    return index.strides[outer] == index.strides[inner] * geometry.extent(inner);
   });
 }
 
 }  // namespace
 
 Geometry normalize(const Kernel& kernel, const LoopNest& nest, Geometry geometry) {
-  std::vector<int64_t> extents;
   // The innermost axis of each merged run, whose strides the run takes.
   std::vector<int> sources;
-  int keptRank = 0;
-  for (const bool isReduced : {false, true}) {
-    keptRank = static_cast<int>(extents.size());
+  const auto mergeGroup = [&](int first, int end, bool keepsOrder, std::vector<int64_t>& extents) {
     std::vector<int> axes;
-    for (int axis = 0; axis < geometry.rank(); ++axis) {
-      if ((axis >= geometry.keptRank) == isReduced && geometry.extents[axis] != 1)
-        axes.push_back(axis);
+    for (int axis = first; axis < end; ++axis) {
+      if (geometry.extent(axis) != 1) axes.push_back(axis);
     }
-    if (!isReduced || !nest.has(Instr::Kind::Scan)) sortByStride(kernel, nest, geometry, axes);
+    if (!keepsOrder) sortByStride(kernel, nest, geometry, axes);
     for (const int axis : axes) {
       if (axis != axes.front() && continues(geometry, sources.back(), axis)) {
-        extents.back() *= geometry.extents[axis];
+        extents.back() *= geometry.extent(axis);
         sources.back() = axis;
       } else {
-        extents.push_back(geometry.extents[axis]);
+        extents.push_back(geometry.extent(axis));
         sources.push_back(axis);
       }
     }
-  }
+  };
+  Geometry result;
+  mergeGroup(0, geometry.keptRank, false, result.extents);
+  result.keptRank = result.rank();
+  mergeGroup(geometry.keptRank, geometry.rank(), nest.has(Instr::Kind::Scan), result.extents);
+  mergeGroup(geometry.rank(), geometry.axisCount(), false, result.terms);
   std::vector<int64_t> strides;
   for (Index& index : geometry.indices) {
     strides.clear();
     for (const int axis : sources) strides.push_back(index.strides[axis]);
     index.strides.swap(strides);
   }
-  return {std::move(extents), keptRank, std::move(geometry.indices)};
+  result.indices = std::move(geometry.indices);
+  return result;
 }
 
 }  // namespace gk

@@ -37,6 +37,11 @@ Placement Placer::derive(const Node* node) {
   Placement placement(node->rank());
   if (node->op == Op::Gather) {
     for (size_t i = 1; i < node->inputs.size(); ++i) adopt(placement, locate(node->input(i)));
+  } else if (node->op == Op::Contract) {
+    for (const Node* factor : node->inputs) {
+      const Placement& located = locate(factor);
+      adopt(placement, {located.begin(), located.begin() + node->rank()});
+    }
   } else if (node->kind() != OpKind::Movement) {
     for (const Node* operand : node->inputs) adopt(placement, locate(operand));
   }

@@ -19,10 +19,14 @@ void accumulate(Affine& sum, const Affine& term, const Size& factor) {
   }
 }
 
-Space::Space(const Sizes& anchorShape, const std::vector<int>& reducedDims) {
+Space::Space(const Sizes& anchorShape, const std::vector<int>& reducedDims, const Sizes& terms) {
   for (int dim = 0; dim < std::ssize(anchorShape); ++dim) {
     if (anchorShape[dim] == 1) continue;
-    axes_.push_back({anchorShape[dim], std::ranges::count(reducedDims, dim) > 0, dim});
+    const bool isReduced = std::ranges::count(reducedDims, dim) > 0;
+    axes_.push_back({anchorShape[dim], isReduced ? Group::Reduced : Group::Kept, dim});
+  }
+  for (const Size& extent : terms) {
+    if (extent != 1) axes_.push_back({extent, Group::Terms});
   }
 }
 
@@ -138,11 +142,11 @@ void Space::split() {
 SymbolicGeometry Space::geometry(const std::vector<Affine>& indices) const {
   SymbolicGeometry geometry;
   for (const Affine& index : indices) geometry.indices.push_back({index.offset, {}});
-  for (const bool isReduced : {false, true}) {
-    geometry.keptRank = geometry.rank();
+  for (const Group group : {Group::Kept, Group::Reduced, Group::Terms}) {
+    if (group == Group::Reduced) geometry.keptRank = geometry.rank();
     for (int axis = 0; axis < rank(); ++axis) {
-      if (axes_[axis].isReduced != isReduced) continue;
-      geometry.extents.push_back(axes_[axis].extent);
+      if (axes_[axis].group != group) continue;
+      (group == Group::Terms ? geometry.terms : geometry.extents).push_back(axes_[axis].extent);
       for (size_t i = 0; i < indices.size(); ++i) {
         geometry.indices[i].strides.push_back(indices[i].strides[axis]);
       }

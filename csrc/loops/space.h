@@ -13,20 +13,19 @@ using Affine = BasicIndex<Size>;
 void accumulate(Affine& sum, const Affine& term, const Size& factor);
 
 // The axes of a loop nest while it is being built. They start as the dimensions of one tensor, the
-// anchor, and split where a reshape would otherwise need a division.
+// anchor, and those of a contraction's terms. They split where a reshape would otherwise need a
+// division.
 class Space {
  public:
   using AxisSet = uint64_t;
 
-  Space(const Sizes& anchorShape, const std::vector<int>& reducedDims);
+  Space(const Sizes& anchorShape, const std::vector<int>& reducedDims, const Sizes& terms);
 
+  // The anchor's axes.
   AxisSet all() const { return kept() | reduced(); }
-  AxisSet kept() const {
-    return axesWhere([](const Axis& axis) { return !axis.isReduced; });
-  }
-  AxisSet reduced() const {
-    return axesWhere([](const Axis& axis) { return axis.isReduced; });
-  }
+  AxisSet kept() const { return axesIn(Group::Kept); }
+  AxisSet reduced() const { return axesIn(Group::Reduced); }
+  AxisSet terms() const { return axesIn(Group::Terms); }
   static AxisSet axesOf(const Affine& index);
   Size volume(AxisSet axes) const;
 
@@ -48,14 +47,15 @@ class Space {
   // Every Affine made so far becomes invalid.
   void split();
 
-  // Moves the kept axes first.
+  // Orders the axes by group.
   SymbolicGeometry geometry(const std::vector<Affine>& indices) const;
 
  private:
+  enum class Group : uint8_t { Kept, Reduced, Terms };
   struct Axis {
     Size extent;
-    bool isReduced;
-    int anchorDim;
+    Group group;
+    int anchorDim = -1;
   };
   struct Split {
     int axis;
@@ -68,6 +68,9 @@ class Space {
     AxisSet set = 0;
     for (int axis = 0; axis < rank(); ++axis) set |= AxisSet{predicate(axes_[axis])} << axis;
     return set;
+  }
+  AxisSet axesIn(Group group) const {
+    return axesWhere([&](const Axis& axis) { return axis.group == group; });
   }
   // The largest value of `index` if `sign` is 1, the smallest if it is -1.
   std::optional<Size> extreme(const Affine& index, int sign) const;

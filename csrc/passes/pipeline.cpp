@@ -7,11 +7,11 @@
 namespace gk {
 
 GraphOptimizer makeOptimizer(const Options& options, std::vector<PassManager> first,
-                             const EagerRules& rules) {
+                             const EagerRules& rules, const LibraryStrengths& libraries) {
   GraphOptimizer optimizer(options);
   for (PassManager& stage : first) optimizer.add(std::move(stage));
   optimizer.add({"expand",
-                 {{"expand", [=](Graph& graph) { return expand(graph, options, rules); }},
+                 {{"expand", [=](Graph& graph) { return expand(graph, options, rules, libraries); }},
                   {"drop_copies", dropUnobservedCopies}}});
   const bool on = options.optLevel > 0;
   optimizer.add(

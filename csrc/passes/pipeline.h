@@ -9,6 +9,6 @@ namespace gk {
 // that they leave has its reason. Higher layers add their own stages, and may put some
 // `first`, while the graph is still a transcription.
 GraphOptimizer makeOptimizer(const Options& options, std::vector<PassManager> first = {},
-                             const EagerRules& rules = {});
+                             const EagerRules& rules = {}, const LibraryStrengths& libraries = {});
 
 }  // namespace gk

@@ -35,7 +35,7 @@ bool isRegionCall(const Call& call) {
   if (call.target == "aten.dropout.default") return isIdleDropout(call);
   if (isMatmul(call.target)) return true;
   const expanders::Expander* expander = expanders::table().find(call.target);
-  return expander && !expander->traits.random;
+  return expander && !expander->traits.random && expander->traits.family.empty();
 }
 
 bool secretlyMutates(const Call& call) {

@@ -1,3 +1,5 @@
+#include <c10/core/CPUAllocator.h>
+
 #include "codegen/cpu/kernel.h"
 #include "codegen/device_kernel.h"
 #include "runtime/torch_threads.h"
@@ -9,7 +11,11 @@ class CpuLaunch final : public Launch {
  public:
   explicit CpuLaunch(cpu::KernelLaunch launch) : launch_(std::move(launch)) {}
 
-  Fault run(std::span<void* const> buffers) const override { return launch_.run(buffers); }
+  Fault run(std::span<void* const> buffers) const override {
+    if (launch_.workspaceBytes() == 0) return launch_.run(buffers);
+    const c10::DataPtr workspace = c10::GetCPUAllocator()->allocate(launch_.workspaceBytes());
+    return launch_.run(buffers, static_cast<std::byte*>(workspace.get()));
+  }
   std::string schedule() const override { return launch_.schedule(); }
   std::string source() const override { return launch_.source(); }
 

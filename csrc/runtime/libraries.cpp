@@ -2,23 +2,21 @@
 
 #include <ATen/Context.h>
 
+#include "codegen/cpu/multipliers.h"
+
 namespace gk {
-namespace {
-
-// MKL runs its generic kernels on other makers' processors, well below oneDNN's speed.
-bool isFastAmd() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
-#else
-  return false;
-#endif
-}
-
-}  // namespace
 
 Libraries installedLibraries() {
-  return {.hasOneDnn = at::hasMKLDNN() && at::globalContext().userEnabledMkldnn(),
-          .oneDnnBeatsBlas = at::hasMKL() && isFastAmd()};
+  const bool hasOneDnn = at::hasMKLDNN() && at::globalContext().userEnabledMkldnn();
+  const cpu::Multipliers multipliers = cpu::multipliersOf(cpu::hostTarget().isa);
+  const at::Float32Precision precision =
+      at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
+  const bool narrowsFloat32 = (precision == at::Float32Precision::BF16 && multipliers.bfloat16) ||
+                              (precision == at::Float32Precision::TF32 && multipliers.tensorFloat32);
+  return {.hasOneDnn = hasOneDnn,
+          .strengths = {.always = !multipliers.fused,
+                        .halves = hasOneDnn && multipliers.bfloat16,
+                        .float32 = hasOneDnn && narrowsFloat32}};
 }
 
 }  // namespace gk

@@ -29,9 +29,10 @@ EagerRules currentEagerRules() {
 
 Plan compile(Graph graph, const Options& options, Preparation& preparation) {
   const PassManager layout{"layout", {{"eager_strides", correctTracedStrides}}};
+  const Libraries libraries = installedLibraries();
   GraphOptimizer optimizer =
-      makeOptimizer(options, {layout, makeLibraryStage(options, installedLibraries(), preparation)},
-                    currentEagerRules());
+      makeOptimizer(options, {layout, makeLibraryStage(options, libraries, preparation)},
+                    currentEagerRules(), libraries.strengths);
   optimizer.add({"fusion", {{"fuse", [&](Graph& g) { return fuse(g, options); }}}});
   optimizer.run(graph);
   Plan plan = makePlan(std::move(graph), options);

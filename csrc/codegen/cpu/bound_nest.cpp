@@ -148,6 +148,8 @@ BoundNest::ScratchMap mapScratch(const BoundNest& nest) {
   };
   return {.tileNumbers = take(std::ssize(nest.moving) * kWidest),
           .extents = take(nest.schedule.geometry.rank() * kWidest),
+          .box = take(2 * nest.schedule.geometry.rank() * kWidest),
+          .shifts = take(std::ssize(nest.schedule.geometry.indices) * kWidest),
           .cursors = take(streams * int64_t{sizeof(vec::Cursor)}),
           .rows = take(nest.rowBytes()),
           .partials = take(nest.partialBytes()),

@@ -44,7 +44,7 @@ struct BoundNest {
 
   // Offsets into a thread's scratch, and its size.
   struct ScratchMap {
-    int64_t tileNumbers, extents, cursors, rows, partials, kept, loop, bytes;
+    int64_t tileNumbers, extents, box, shifts, cursors, rows, partials, kept, loop, bytes;
   };
 
   int64_t rowBytes() const { return code->sweeps.rowSlots * rowPitch; }

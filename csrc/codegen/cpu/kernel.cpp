@@ -73,7 +73,8 @@ class PhasedRun {
     if (count == 0) return;
     const int64_t each = cycles / count + 1;
     const auto work = [&](int64_t begin, int64_t end) {
-      Walker walker(nest_, buffers_);
+      const Scratch scratch(Scratch::Use::Private, nest_.scratch.bytes);
+      Walker walker(nest_, buffers_, scratch.data());
       for (int64_t i = divideUp(begin, each); i * each < end; ++i) task(walker, i);
       return walker.fault();
     };
@@ -96,7 +97,7 @@ class PhasedRun {
     for (const BoundSweep& sweep : nest_.sweeps) {
       if (sweep.sweep->over == Sweep::Over::Elements) runParts(sweep);
       forEach(schedule_.groups, 0, [&](Walker& walker, int64_t group) {
-        forEachBlock(walker, group, [&](int64_t block) { finishStep(walker, sweep, block); });
+        forEachBlock(walker, group, [&](int64_t block) { finishSweep(walker, sweep, block); });
       });
     }
   }
@@ -112,7 +113,7 @@ class PhasedRun {
             });
   }
 
-  void finishStep(Walker& walker, const BoundSweep& sweep, int64_t block) const {
+  void finishSweep(Walker& walker, const BoundSweep& sweep, int64_t block) const {
     if (sweep.sweep->over == Sweep::Over::Rows) return walker.runTile(sweep);
     walker.resetTotals(sweep);
     for (int64_t part = 0; part < schedule_.parts; ++part) {
@@ -132,24 +133,65 @@ class PhasedRun {
 
 }  // namespace
 
-KernelLaunch::KernelLaunch(std::vector<BoundNest> nests, Target target, ThreadPool pool)
-    : nests_(std::move(nests)), target_(target), pool_(pool) {
+KernelLaunch::KernelLaunch(std::vector<BoundNest> nests, std::vector<BoundContraction> contractions, Target target, ThreadPool pool)
+    : nests_(std::move(nests)), contractions_(std::move(contractions)), target_(target), pool_(pool) {
   for (const BoundNest& nest : nests_) {
     if (hasIndependentBlocks(nest)) sharedCycles_ += cyclesPerBlock(nest) * nest.schedule.blocks;
   }
+  double cycles = 0;
+  int shares = 0;
+  for (const BoundContraction& contraction : contractions_) {
+    workspaceBytes_ += contraction.workspaceBytes();
+    cycles += contraction.blocking().cycles * contraction.threads();
+    shares += contraction.threads();
+    contractionThreads_ = std::max(contractionThreads_, contraction.threads());
+  }
+  // Contractions too small to split may still keep a thread each busy.
+  const double worthwhile = std::min<double>(std::min(shares, pool.size()), 1 + cycles / kCyclesPerThread);
+  contractionThreads_ = std::max(contractionThreads_, static_cast<int>(worthwhile));
 }
 
-Fault KernelLaunch::run(std::span<void* const> buffers) const {
+Fault KernelLaunch::run(std::span<void* const> buffers, std::byte* workspace) const {
   Fault fault = shareOut(pool_, sharedCycles_, [&](int64_t begin, int64_t end) {
     return runTogether(begin, end, buffers);
   });
+  if (!contractions_.empty()) note(fault, runContractions(buffers, workspace));
   for (const BoundNest& nest : nests_) {
     if (!hasIndependentBlocks(nest)) note(fault, PhasedRun(nest, buffers, pool_).run());
   }
   return fault;
 }
 
-// The nests' blocks lie end to end on a line of cycles. This runs those that start in a range.
+// The contractions' shares are dealt to the threads in turn.
+Fault KernelLaunch::runContractions(std::span<void* const> buffers, std::byte* workspace) const {
+  const int threads = contractionThreads_;
+  const auto runOnAll = [&](auto work) {
+    return shareOut(pool_, threads * kCyclesPerThread, [&](int64_t begin, int64_t end) {
+      Fault fault = Fault::None;
+      for (int64_t thread = divideUp(begin, kCyclesPerThread); thread * kCyclesPerThread < end; ++thread) {
+        auto share = static_cast<int>(thread);
+        std::byte* own = workspace;
+        for (const BoundContraction& contraction : contractions_) {
+          note(fault, work(contraction, share, own));
+          share = (share + threads - contraction.threads()) % threads;
+          own += contraction.workspaceBytes();
+        }
+      }
+      return fault;
+    });
+  };
+  Fault fault = runOnAll([&](const BoundContraction& contraction, int share, std::byte* own) {
+    return share < contraction.threads() ? contraction.multiply(share, buffers, own) : Fault::None;
+  });
+  if (workspaceBytes_ == 0) return fault;
+  note(fault, runOnAll([&](const BoundContraction& contraction, int share, std::byte* own) {
+         return contraction.conclude(share, threads, buffers, own);
+       }));
+  return fault;
+}
+
+// Number the cycles of all the nests' blocks, one block after another. This runs the blocks whose
+// first cycle is in a range.
 Fault KernelLaunch::runTogether(int64_t begin, int64_t end, std::span<void* const> buffers) const {
   Fault fault = Fault::None;
   int64_t start = 0;
@@ -158,7 +200,8 @@ Fault KernelLaunch::runTogether(int64_t begin, int64_t end, std::span<void* cons
     const int64_t each = cyclesPerBlock(nest);
     const int64_t stop = start + each * nest.schedule.blocks;
     if (begin < stop && start < end) {
-      Walker walker(nest, buffers);
+      const Scratch scratch(Scratch::Use::Private, nest.scratch.bytes);
+      Walker walker(nest, buffers, scratch.data());
       for (int64_t block = begin > start ? divideUp(begin - start, each) : 0;
            start + block * each < std::min(end, stop); ++block) {
         walker.moveToBlock(block);
@@ -173,36 +216,49 @@ Fault KernelLaunch::runTogether(int64_t begin, int64_t end, std::span<void* cons
 
 std::string KernelLaunch::schedule() const {
   const std::string engine = str(nameOf(target_.isa), target_.jit ? " JIT" : " VM");
-  if (nests_.empty()) return str("empty (", engine, ")");
-  const std::string others = nests_.size() > 1 ? str(", first of ", nests_.size(), " nests") : "";
-  return str(nests_[0].schedule.describe(), others, " (", engine, ")");
+  const size_t count = nests_.size() + contractions_.size();
+  if (count == 0) return str("empty (", engine, ")");
+  const std::string others = count > 1 ? str(", first of ", count, " nests") : "";
+  return str(contractions_.empty() ? nests_[0].schedule.describe() : contractions_[0].describe(), others, " (", engine, ")");
 }
 
 std::string KernelLaunch::source() const {
-  return join(nests_, "\n", [](const BoundNest& nest) {
-    return str("// ", nest.schedule.describe(), '\n', nest.code->source());
-  });
+  std::vector<std::string> sources;
+  for (const BoundContraction& contraction : contractions_)
+    sources.push_back(str("// ", contraction.describe(), '\n', contraction.source()));
+  for (const BoundNest& nest : nests_)
+    sources.push_back(str("// ", nest.schedule.describe(), '\n', nest.code->source()));
+  return join(sources, "\n");
 }
 
 KernelCompiler::KernelCompiler(std::shared_ptr<const Kernel> kernel, Target target, ThreadPool pool)
     : kernel_(std::move(kernel)), target_(target), pool_(pool) {
-  for (const LoopNest& nest : kernel_->nests) signatures_.push_back(signatureOf(*kernel_, nest));
+  for (const LoopNest& nest : kernel_->nests) {
+    const bool contracts = nest.has(Instr::Kind::Contract);
+    signatures_.push_back(contracts ? "" : signatureOf(*kernel_, nest));
+    dissections_.push_back(contracts ? std::make_shared<Dissection>(*kernel_, nest) : nullptr);
+  }
 }
 
 KernelLaunch KernelCompiler::init(std::vector<Geometry> geometries) const {
   const Routines& routines = routinesFor(target_.isa);
   const int threads = pool_.size();
   std::vector<BoundNest> nests;
+  std::vector<BoundContraction> contractions;
   nests.reserve(geometries.size());
   for (size_t i = 0; i < geometries.size(); ++i) {
     if (geometries[i].rows() == 0) continue;
     const LoopNest& nest = kernel_->nests[i];
+    if (dissections_[i]) {
+      contractions.emplace_back(dissections_[i], nest, geometries[i], target_, threads);
+      continue;
+    }
     Schedule schedule =
         chooseSchedule(*kernel_, nest, std::move(geometries[i]), routines.lanes, threads);
     auto code = codeFor(*kernel_, nest, signatures_[i], schedule.pattern, target_);
     nests.emplace_back(std::move(schedule), std::move(code), routines);
   }
-  return {std::move(nests), target_, pool_};
+  return {std::move(nests), std::move(contractions), target_, pool_};
 }
 
 }  // namespace gk::cpu

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codegen/cpu/bound_nest.h"
+#include "codegen/cpu/contraction/bound_contraction.h"
 #include "codegen/cpu/target.h"
 #include "codegen/cpu/threads.h"
 #include "loops/kernel.h"
@@ -16,10 +17,11 @@ namespace gk::cpu {
 // A kernel scheduled for one set of sizes.
 class KernelLaunch {
  public:
-  KernelLaunch(std::vector<BoundNest> nests, Target target, ThreadPool pool);
+  KernelLaunch(std::vector<BoundNest> nests, std::vector<BoundContraction> contractions, Target target, ThreadPool pool);
 
-  // Takes one address per Kernel::buffers entry.
-  Fault run(std::span<void* const> buffers) const;
+  int64_t workspaceBytes() const { return workspaceBytes_; }
+  // Takes one address per Kernel::buffers entry, and a workspace that starts on a cache line.
+  Fault run(std::span<void* const> buffers, std::byte* workspace = nullptr) const;
 
   std::string schedule() const;
   // The vector programs.
@@ -27,8 +29,12 @@ class KernelLaunch {
 
  private:
   Fault runTogether(int64_t begin, int64_t end, std::span<void* const> buffers) const;
+  Fault runContractions(std::span<void* const> buffers, std::byte* workspace) const;
 
   std::vector<BoundNest> nests_;
+  std::vector<BoundContraction> contractions_;
+  int64_t workspaceBytes_ = 0;
+  int contractionThreads_ = 1;
   // Of the nests that share one run of the thread pool: all whose blocks are independent.
   int64_t sharedCycles_ = 0;
   Target target_;
@@ -44,7 +50,9 @@ class KernelCompiler {
 
  private:
   std::shared_ptr<const Kernel> kernel_;
+  // By nest. One that contracts has a dissection, and any other a signature.
   std::vector<std::string> signatures_;
+  std::vector<std::shared_ptr<const Dissection>> dissections_;
   Target target_;
   ThreadPool pool_;
 };

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codegen/cpu/target.h"
+#include "kernels/cpu/products.h"
 #include "kernels/cpu/routines.h"
 #include "vector/program.h"
 
@@ -24,6 +25,7 @@ constexpr int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t roundUp(int64_t a, int64_t multiple) { return divideUp(a, multiple) * multiple; }
 
 const Routines& routinesFor(Isa isa);
+const Products& productsFor(Isa isa);
 
 // One loop per program, which must outlive it. The JIT puts them all in one mapping.
 std::vector<std::unique_ptr<Loop>> makeLoops(std::span<const vec::Program* const> programs,

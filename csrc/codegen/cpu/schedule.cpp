@@ -324,23 +324,12 @@ class ScheduleChooser {
     return index.strides[axis] == 0 ? Stride::Zero : Stride::Other;
   }
 
-  bool isNarrow(const Index& index) const {
-    auto reach = static_cast<double>(std::abs(index.offset));
-    for (int axis = 0; axis < geometry_.rank(); ++axis)
-      reach +=
-          static_cast<double>(std::abs(index.strides[axis])) * static_cast<double>(extent(axis));
-    return reach < INT32_MAX;
-  }
-
   void describeIndices() {
     for (const Index& index : geometry_.indices) {
       pattern_.keptStrides.push_back(classify(index, lastKept()));
       pattern_.reducedStrides.push_back(classify(index, lastReduced()));
     }
-    pattern_.narrowIndices = std::ranges::all_of(nest_.body, [&](const Instr& instr) {
-      return (instr.kind != Kind::Index && instr.kind != Kind::BelowZero) ||
-             isNarrow(geometry_.indices[instr.index]);
-    });
+    pattern_.narrowIndices = hasNarrowIndices(nest_, geometry_);
   }
 
   const Kernel& kernel_;
@@ -377,6 +366,17 @@ std::string Schedule::describe() const {
                                geometry.rows(), " rows of ", geometry.rowLength());
   text += str(", tiles of ", tile[plane.rowAxis], "x", tile[plane.columnAxis]);
   return split ? str(text, ", split in ", parts) : text;
+}
+
+bool hasNarrowIndices(const LoopNest& nest, const Geometry& geometry) {
+  return std::ranges::all_of(nest.body, [&](const Instr& instr) {
+    if (instr.kind != Kind::Index && instr.kind != Kind::BelowZero) return true;
+    const Index& index = geometry.indices[instr.index];
+    auto reach = static_cast<double>(std::abs(index.offset));
+    for (int axis = 0; axis < geometry.rank(); ++axis)
+      reach += static_cast<double>(std::abs(index.strides[axis])) * static_cast<double>(geometry.extents[axis]);
+    return reach < INT32_MAX;
+  });
 }
 
 Schedule chooseSchedule(const Kernel& kernel, const LoopNest& nest, Geometry geometry, int lanes,

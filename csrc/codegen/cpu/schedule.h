@@ -80,6 +80,9 @@ constexpr Prices pricesFor(int lanes) { return {.access = kAccessCost, .serialLa
 // Less work than this is done sooner than another thread wakes.
 inline constexpr int64_t kCyclesPerThread = 24'000;
 
+// Whether every index that is used as a value fits an i32.
+bool hasNarrowIndices(const LoopNest& nest, const Geometry& geometry);
+
 Schedule chooseSchedule(const Kernel& kernel, const LoopNest& nest, Geometry geometry, int lanes,
                         int threads);
 

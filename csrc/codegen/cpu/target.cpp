@@ -78,6 +78,14 @@ const Routines& routinesFor([[maybe_unused]] Isa isa) {
   return kBaselineRoutines;
 }
 
+const Products& productsFor([[maybe_unused]] Isa isa) {
+#ifdef GK_X86
+  if (isa == Isa::Avx512) return kAvx512Products;
+  if (isa == Isa::Avx2) return kAvx2Products;
+#endif
+  return kBaselineProducts;
+}
+
 std::vector<std::unique_ptr<Loop>> makeLoops(std::span<const vec::Program* const> programs,
                                              Target target) {
 #ifdef GK_JIT

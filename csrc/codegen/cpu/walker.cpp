@@ -1,6 +1,7 @@
 #include "codegen/cpu/walker.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace gk::cpu {
 
@@ -14,19 +15,24 @@ bool repeatsRow(const BoundStream& bound) { return bound.rowStep == 0; }
 
 }  // namespace
 
-Walker::Walker(const BoundNest& nest, std::span<void* const> buffers)
+Walker::Walker(const BoundNest& nest, std::span<void* const> buffers, std::byte* scratch)
     : nest_(nest),
       buffers_(buffers),
-      scratch_(Scratch::Use::Private, nest.scratch.bytes),
-      tileNumbers_(reinterpret_cast<int64_t*>(scratch_.data() + nest.scratch.tileNumbers)),
-      extents_(reinterpret_cast<int64_t*>(scratch_.data() + nest.scratch.extents)) {
+      scratch_(scratch),
+      tileNumbers_(reinterpret_cast<int64_t*>(scratch_ + nest.scratch.tileNumbers)),
+      extents_(reinterpret_cast<int64_t*>(scratch_ + nest.scratch.extents)),
+      firsts_(reinterpret_cast<int64_t*>(scratch_ + nest.scratch.box)),
+      counts_(firsts_ + nest.schedule.geometry.rank()),
+      strips_(nest.schedule.strips) {
+  std::fill(firsts_, counts_, 0);
+  std::ranges::copy(nest.schedule.geometry.extents, counts_);
   std::fill_n(tileNumbers_, nest.moving.size(), 0);
   std::ranges::copy(nest.schedule.tile, extents_);
-  relocate(Place::Row, scratch_.data() + nest.scratch.rows);
-  relocate(Place::Kept, scratch_.data() + nest.scratch.kept);
+  relocate(Place::Row, scratch_ + nest.scratch.rows);
+  relocate(Place::Kept, scratch_ + nest.scratch.kept);
   // A lone part accumulates straight into the totals.
   relocate(Place::Partial,
-           nest.schedule.parts == 1 ? at(Place::Row) : scratch_.data() + nest.scratch.partials);
+           nest.schedule.parts == 1 ? at(Place::Row) : scratch_ + nest.scratch.partials);
 }
 
 Walker::~Walker() {
@@ -50,21 +56,35 @@ void Walker::runBlock() {
   }
 }
 
+void Walker::runBox() {
+  const Geometry& geometry = nest_.schedule.geometry;
+  auto* shift = reinterpret_cast<int64_t*>(scratch_ + nest_.scratch.shifts);
+  shifts_ = shift;
+  for (const Index& index : geometry.indices)
+    *shift++ = std::inner_product(firsts_, counts_, index.strides.begin(), int64_t{0});
+  for (int axis = 0; axis < geometry.rank(); ++axis)
+    extents_[axis] = std::min(nest_.schedule.tile[axis], counts_[axis]);
+  strips_ = tilesAlong(nest_.movingKept, static_cast<int>(nest_.moving.size()));
+  for (int64_t block = 0, blocks = tilesAlong(0, nest_.movingKept); block < blocks; ++block) {
+    moveToBlock(block);
+    runBlock();
+  }
+}
+
 void Walker::runTile(const BoundSweep& sweep) {
-  std::byte* scratch = scratch_.data();
   vec::Tile tile{extents_[sweep.plane.rowAxis], extents_[sweep.plane.columnAxis],
-                 reinterpret_cast<vec::Cursor*>(scratch + nest_.scratch.cursors)};
+                 reinterpret_cast<vec::Cursor*>(scratch_ + nest_.scratch.cursors)};
   for (size_t i = 0; i < sweep.streams.size(); ++i) {
     const BoundStream& bound = sweep.streams[i];
     if (bound.stream.transfer == Transfer::None) {
       tile.cursors[i] = {addressOf(sweep, i), bound.rowStep};
       continue;
     }
-    tile.cursors[i] = {reinterpret_cast<intptr_t>(scratch + bound.denseAt),
+    tile.cursors[i] = {reinterpret_cast<intptr_t>(scratch_ + bound.denseAt),
                        repeatsRow(bound) ? 0 : sweep.densePitch * bound.stream.width};
     if (bound.stream.transfer == Transfer::In) transfer(sweep, i, tile);
   }
-  sweep.loop->run(tile, scratch + nest_.scratch.loop);
+  sweep.loop->run(tile, scratch_ + nest_.scratch.loop);
   for (size_t i = 0; i < sweep.streams.size(); ++i) {
     if (sweep.streams[i].stream.transfer == Transfer::Out) transfer(sweep, i, tile);
   }
@@ -75,8 +95,8 @@ void Walker::runPart(const BoundSweep& sweep, int64_t part) {
   const Schedule& schedule = nest_.schedule;
   reset(sweep, Place::Partial);
   const bool whole = schedule.parts == 1;
-  const int64_t end = whole ? schedule.strips : schedule.strips * (part + 1) / schedule.parts;
-  for (int64_t strip = whole ? 0 : schedule.strips * part / schedule.parts; strip < end; ++strip) {
+  const int64_t end = whole ? strips_ : strips_ * (part + 1) / schedule.parts;
+  for (int64_t strip = whole ? 0 : strips_ * part / schedule.parts; strip < end; ++strip) {
     moveTo(nest_.movingKept, static_cast<int>(nest_.moving.size()), strip);
     runTile(sweep);
   }
@@ -111,13 +131,25 @@ void Walker::finishSums(int64_t strip) {
   runTile(sweep);
 }
 
+int64_t Walker::tilesAlong(int moving) const {
+  const auto [axis, tiles] = nest_.moving[moving];
+  return shifts_ ? divideUp(counts_[axis], nest_.schedule.tile[axis]) : tiles;
+}
+
+int64_t Walker::tilesAlong(int firstMoving, int endMoving) const {
+  int64_t tiles = 1;
+  for (int i = firstMoving; i < endMoving; ++i) tiles *= tilesAlong(i);
+  return tiles;
+}
+
 void Walker::moveTo(int firstMoving, int endMoving, int64_t position) {
   const Schedule& schedule = nest_.schedule;
   for (int i = endMoving - 1; i >= firstMoving; --i) {
-    const auto [axis, tiles] = nest_.moving[i];
+    const int axis = nest_.moving[i].axis;
+    const int64_t tiles = i == firstMoving ? 0 : tilesAlong(i);
     const int64_t rest = i == firstMoving ? 0 : position / tiles;
     tileNumbers_[i] = position - rest * tiles;
-    extents_[axis] = std::min(schedule.tile[axis], schedule.geometry.extents[axis] -
+    extents_[axis] = std::min(schedule.tile[axis], counts_[axis] -
                                                        tileNumbers_[i] * schedule.tile[axis]);
     position = rest;
   }
@@ -137,6 +169,8 @@ intptr_t Walker::addressOf(const BoundSweep& sweep, size_t stream) const {
   intptr_t address =
       reinterpret_cast<intptr_t>(place == Place::Buffer ? buffers_[bound.stream.slot] : at(place)) +
       bound.offset;
+  if (shifts_ && (place == Place::Buffer || place == Place::Index))
+    address += shifts_[bound.stream.index] * bound.stream.width;
   const size_t axes = nest_.moving.size();
   for (size_t i = 0; i < axes; ++i) address += sweep.moves[stream * axes + i] * tileNumbers_[i];
   return address;
@@ -147,7 +181,7 @@ void Walker::transfer(const BoundSweep& sweep, size_t stream, const vec::Tile& t
   const int width = bound.stream.width;
   const Strided memory{reinterpret_cast<char*>(addressOf(sweep, stream)), bound.rowStep,
                        bound.columnStep};
-  const Strided dense{reinterpret_cast<char*>(scratch_.data() + bound.denseAt),
+  const Strided dense{reinterpret_cast<char*>(scratch_ + bound.denseAt),
                       sweep.densePitch * width, width};
   const bool in = bound.stream.transfer == Transfer::In;
   nest_.routines->copy(in ? dense : memory, in ? memory : dense, width,

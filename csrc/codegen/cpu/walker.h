@@ -11,7 +11,8 @@ namespace gk::cpu {
 // One thread's position in a nest, and the running of sweeps there.
 class Walker {
  public:
-  Walker(const BoundNest& nest, std::span<void* const> buffers);
+  // `scratch` has the size that the nest asks for, and is aligned to a cache line.
+  Walker(const BoundNest& nest, std::span<void* const> buffers, std::byte* scratch);
 
   Walker(const Walker&) = delete;
   ~Walker();
@@ -26,6 +27,14 @@ class Walker {
   // Runs every sweep of the current block.
   void runBlock();
 
+  // Makes the nest's axis stand for `count` points of a longer one, from `first` on.
+  void confine(int axis, int64_t first, int64_t count) {
+    firsts_[axis] = first;
+    counts_[axis] = count;
+  }
+  // Runs every block of the box that the axes are confined to. It must hold whole rows.
+  void runBox();
+
   // The pieces of runBlock(), for when threads share a block.
   void runTile(const BoundSweep& sweep);
   void runPart(const BoundSweep& sweep, int64_t part);
@@ -37,6 +46,8 @@ class Walker {
 
  private:
   std::byte* at(Stream::Place place) const { return places_[static_cast<int>(place)]; }
+  int64_t tilesAlong(int moving) const;
+  int64_t tilesAlong(int firstMoving, int endMoving) const;
   void moveTo(int firstMoving, int endMoving, int64_t position);
   void reset(const BoundSweep& sweep, Stream::Place place);
   intptr_t addressOf(const BoundSweep& sweep, size_t stream) const;
@@ -44,10 +55,14 @@ class Walker {
 
   const BoundNest& nest_;
   std::span<void* const> buffers_;
-  Scratch scratch_;
+  std::byte* scratch_;
   // By moving axis, and by axis.
   int64_t* tileNumbers_;
   int64_t* extents_;
+  // By axis: the box to run, and what it adds to each index. Without a box, there are no shifts.
+  int64_t *firsts_, *counts_;
+  const int64_t* shifts_ = nullptr;
+  int64_t strips_;
   std::array<std::byte*, Stream::kPlaces> places_{};
   Fault fault_ = Fault::None;
 };

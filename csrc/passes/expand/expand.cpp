@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "ir/text.h"
-#include "passes/expand/matmul_types.h"
 #include "passes/expand/narrowing.h"
 #include "passes/expand/policy.h"
 
@@ -58,8 +57,8 @@ bool isAssignment(const Node& call) { return call.call->target == "aten.copy_.de
 
 class Expansion {
  public:
-  Expansion(const Graph& source, const Options& options, DType defaultFloat)
-      : source_(source), options_(options), users_(source.users()), images_(source.size()) {
+  Expansion(const Graph& source, const Options& options, DType defaultFloat, const LibraryStrengths& libraries)
+      : source_(source), options_(options), libraries_(libraries), users_(source.users()), images_(source.size()) {
     context_.defaultFloat = defaultFloat;
     for (const Node* node : source.nodes()) {
       randomCalls_ += node->effect() == Effect::Ordered;
@@ -96,13 +95,17 @@ class Expansion {
                                                           : explainMissingExpander(*node.call);
     if (!refusal) return;
     Node* kept = images_[node.id].node = keep(node, *refusal);
-    if (kept->type.kind == Type::Kind::Opaque) kept->type = inferMatmulType(builder_, *kept);
+    if (inferredType_) kept->type = *std::exchange(inferredType_, std::nullopt);
     learnSymbols(node);
   }
 
   // Returns why not, having left no trace.
   std::optional<std::string> tryExpanding(const Node& node, const Expander& expander) {
-    if (auto veto = findVeto(node, expander, options_)) return veto;
+    std::optional<std::string> veto = findVeto(node, expander, options_);
+    const bool contracts = !expander.traits.family.empty();
+    if (!veto && contracts) veto = findBetterLibrary(expander, firstOperandType(node), options_, libraries_);
+    // A library's matmul is still expanded once, to learn the type that what follows it needs.
+    if (veto && !(contracts && !expander.returnsTuple && node.type.kind == Type::Kind::Opaque)) return veto;
     const size_t nodes = result_.size(), requirements = result_.requirements.size();
     const auto pools = seedPools_;
     firstNewId_ = static_cast<int>(nodes);
@@ -110,10 +113,15 @@ class Expansion {
       result_.truncate(nodes);
       result_.requirements.resize(requirements);
       seedPools_ = pools;
-      return error.what();
+      return veto.value_or(error.what());
     };
     try {
       Image image = expandCall(node, expander);
+      if (veto) {
+        inferredType_ = image.node->type;
+        result_.truncate(nodes);
+        return veto;
+      }
       if (node.type.isTensor())
         requireHintsFit(std::span(result_.requirements).subspan(requirements));
       if (isAssignment(node))
@@ -127,6 +135,11 @@ class Expansion {
     } catch (const std::out_of_range&) {
       return rollBack(Unsupported("an operand has too few dimensions"));
     }
+  }
+
+  Type firstOperandType(const Node& call) const {
+    const Node* operand = call.inputs.empty() ? nullptr : images_[call.input(0)->id].node;
+    return operand ? operand->type : Type{};
   }
 
   Image expandCall(const Node& node, const Expander& expander) {
@@ -323,6 +336,7 @@ class Expansion {
 
   const Graph& source_;
   const Options& options_;
+  const LibraryStrengths libraries_;
   const std::vector<std::vector<Node*>> users_;
   std::unordered_map<const Node*, const Node*> lastRead_;
   int64_t randomCalls_ = 0;
@@ -333,6 +347,7 @@ class Expansion {
   std::vector<Image> images_;
   // Where the expansion in progress starts.
   int firstNewId_ = 0;
+  std::optional<Type> inferredType_;
   std::unordered_map<const Node*, Node*> remade_;
   std::vector<std::pair<const Node*, Node*>> assigns_;
   std::map<std::pair<Device::Kind, int>, SeedPool> seedPools_;
@@ -353,13 +368,13 @@ bool admitsEveryOp(const Options& options) {
          isOpen(options.expandOps);
 }
 
-bool expand(Graph& graph, const Options& options, const EagerRules& rules) {
+bool expand(Graph& graph, const Options& options, const EagerRules& rules, const LibraryStrengths& libraries) {
   const auto isUndecided = [](const Node* node) {
     return node->call && node->call->reason.empty();
   };
   if (std::ranges::none_of(graph.nodes(), isUndecided)) return false;
   graph.removeDeadNodes();
-  graph = expanders::Expansion(graph, options, rules.defaultFloat).run();
+  graph = expanders::Expansion(graph, options, rules.defaultFloat, libraries).run();
   if (rules.roundsDoublesOnce) expanders::roundDoublesOnce(graph);
   return true;
 }

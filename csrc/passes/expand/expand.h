@@ -12,9 +12,18 @@ struct EagerRules {
   bool roundsDoublesOnce = false;
 };
 
+// Where gk's own contractions on the CPU are slower than a library's, on this processor.
+struct LibraryStrengths {
+  // gk has no micro-kernel for its vectors.
+  bool always = false;
+  // It multiplies halves in hardware; and PyTorch's precision switches let float32 use that.
+  bool halves = false, float32 = false;
+};
+
 // Replaces each call that has an expander, and that the options allow, with primitives. Each result
 // that is not a view ends in a Copy with eager's strides. Every call that stays gets a reason.
-bool expand(Graph& graph, const Options& options, const EagerRules& rules = {});
+bool expand(Graph& graph, const Options& options, const EagerRules& rules = {},
+            const LibraryStrengths& libraries = {});
 
 // Whether no flag keeps an op that has an expander out of kernels, random ops aside.
 bool admitsEveryOp(const Options& options);

@@ -66,7 +66,7 @@ const Table& table() {
     for (const auto family :
          {addArithmetic, addMath, addActivations, addConversions, addFactories, addRandom, addViews,
           addMovement, addPadding, addResampling, addIndexing, addReductions, addSoftmaxes,
-          addNorms, addLosses, addHostArithmetic, addForeach}) {
+          addNorms, addLosses, addContractions, addAttention, addHostArithmetic, addForeach}) {
       table.traits = {};
       family(table);
     }

@@ -27,6 +27,8 @@ struct Traits {
   bool random = false;
   // Its values are unspecified. It becomes zeros, which cost nothing unless they are stored.
   bool uninitialized = false;
+  // Of a contraction: "mm" or "bmm", which the op lists take to name it too.
+  std::string_view family = {};
 };
 
 struct Expander {
@@ -100,6 +102,8 @@ void addReductions(Table& table);
 void addSoftmaxes(Table& table);
 void addNorms(Table& table);
 void addLosses(Table& table);
+void addContractions(Table& table);
+void addAttention(Table& table);
 void addHostArithmetic(Table& table);
 // Refers to the entries of the others.
 void addForeach(Table& table);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/expand/expand.h"
 #include "passes/library/freezing.h"
 #include "passes/optimizer.h"
 
@@ -8,11 +9,10 @@ namespace gk {
 // What the installed PyTorch offers on this processor.
 struct Libraries {
   bool hasOneDnn = false;
-  // Its float32 matmul is quicker than the BLAS that ATen calls.
-  bool oneDnnBeatsBlas = false;
+  LibraryStrengths strengths = {};
 };
 
-// The stage that gives matmuls and convolutions their fastest library kernel and layout. It turns
+// The stage that gives convolutions their fastest library kernel and layout. It turns
 // a typed ATen transcription into another. With freeze_weights it also fills `preparation`.
 PassManager makeLibraryStage(const Options& options, const Libraries& libraries,
                              Preparation& preparation);

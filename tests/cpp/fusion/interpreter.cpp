@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "loops/lower.h"
-#include "support/reference.h"
 #include "symbolic/host_program.h"
 
 namespace gk::testing {
@@ -14,8 +13,8 @@ using Point = std::vector<int64_t>;
 
 class Interpreter {
  public:
-  Interpreter(const Graph& graph, const Bindings& bindings)
-      : graph_(graph), bindings_(bindings), values_(graph.size()), tuples_(graph.size()) {
+  Interpreter(const Graph& graph, const Bindings& bindings, const KernelRunner& runKernel)
+      : graph_(graph), bindings_(bindings), runKernel_(runKernel), values_(graph.size()), tuples_(graph.size()) {
     for (const Node* node : graph.nodes()) shapes_.push_back(numbers(node->shape()));
   }
 
@@ -90,6 +89,17 @@ class Interpreter {
     return total;
   }
 
+  Scalar contracted(const Node& node, Point point) const {
+    const Node &a = *node.input(0), &b = *node.input(1);
+    const int64_t terms = number(product({a.shape().begin() + node.rank(), a.shape().end()}));
+    if (terms == 0) return 0.0;
+    point.resize(a.rank());
+    const Scalar *left = &values_[a.id][flatten(a, point)], *right = &values_[b.id][flatten(b, point)];
+    double total = 0;
+    for (int64_t k = 0; k < terms; ++k) total += std::get<double>(left[k]) * std::get<double>(right[k]);
+    return convert(total, node.dtype());
+  }
+
   Scalar moved(const Node& node, Point point) const {
     Point source = numbers(node.starts);
     if (node.op == Op::View) {
@@ -123,6 +133,7 @@ class Interpreter {
     if (node.op == Op::Reshape) return values_[node.input(0)->id][flatten(node, point)];
     if (node.op == Op::Copy || node.op == Op::Assign || node.call)
       return operand(node, node.inputs.size() - 1, point);
+    if (node.op == Op::Contract) return contracted(node, point);
     if (defOf(node.op).combiner) return combined(node, point);
     if (node.kind() != OpKind::Pointwise) return moved(node, point);
     std::vector<Scalar> operands;
@@ -160,7 +171,7 @@ class Interpreter {
       geometries.push_back(normalize(
           kernel, nest, nest.geometry.map([&](const Size& size) { return number(size); })));
     }
-    runReference(kernel, geometries, buffers);
+    runKernel_(kernel, geometries, buffers);
     for (size_t i = 0; i < tensors.size(); ++i) {
       Elements& elements =
           i < fused.inputs.size() ? values_[tensors[i]->id] : tuples_[fused.id].emplace_back();
@@ -172,6 +183,7 @@ class Interpreter {
 
   const Graph& graph_;
   const Bindings& bindings_;
+  const KernelRunner& runKernel_;
   std::vector<Point> shapes_;
   std::vector<Elements> values_;
   std::vector<std::vector<Elements>> tuples_;
@@ -191,8 +203,8 @@ int64_t evaluate(const Size& size, const Bindings& bindings) {
 }
 
 std::vector<Elements> interpret(const Graph& graph, const std::vector<Elements>& inputs,
-                                const Bindings& bindings) {
-  return Interpreter(graph, bindings).run(inputs);
+                                const Bindings& bindings, const KernelRunner& runKernel) {
+  return Interpreter(graph, bindings, runKernel).run(inputs);
 }
 
 }  // namespace gk::testing

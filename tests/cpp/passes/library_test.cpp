@@ -9,8 +9,6 @@ namespace {
 using ::testing::Contains;
 using ::testing::ElementsAre;
 
-constexpr Libraries kFastOneDnn{.hasOneDnn = true, .oneDnnBeatsBlas = true};
-
 // The calls of a linear layer and a GELU, once routed.
 std::vector<std::string> routed(const std::string& rows, const Libraries& libraries,
                                 const std::string& dtype = "f32", const std::string& device = "cpu",
@@ -33,17 +31,8 @@ std::vector<std::string> routed(const std::string& rows, const Libraries& librar
 
 const auto kUnchanged = ElementsAre("aten.addmm.default", "aten.gelu.default");
 
-TEST(Routing, UsesOneDnnOnlyWhereItIsFaster) {
-  EXPECT_THAT(routed("512", kFastOneDnn), ElementsAre("mkldnn._linear_pointwise.default"));
-  EXPECT_THAT(routed("2", kFastOneDnn), kUnchanged);
-  EXPECT_THAT(routed("256", {.hasOneDnn = true}), kUnchanged);
-  EXPECT_THAT(routed("256", kFastOneDnn, "f64"), kUnchanged);
-}
-
-TEST(Routing, TilesFewRowsAndChangingOnes) {
-  const auto tiled = ElementsAre("gk_library.tiled_matmul.default", "aten.gelu.default");
-  EXPECT_THAT(routed("16", kFastOneDnn), tiled);
-  EXPECT_THAT(routed("n", kFastOneDnn), tiled);
+TEST(Routing, LeavesMatmulsOnTheCpuToTheExpander) {
+  EXPECT_THAT(routed("512", {.hasOneDnn = true}), kUnchanged);
 }
 
 TEST(Routing, FoldsOnCudaOnlyWhereNoRoundingIsLost) {

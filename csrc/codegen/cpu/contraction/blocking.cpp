@@ -1,0 +1,235 @@
+// The constants were tuned on Zen 3, with 512 KiB of L2 a core.
+#include "codegen/cpu/contraction/blocking.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <limits>
+#include <numeric>
+
+#include "codegen/cpu/schedule.h"
+#include "support/text.h"
+
+namespace gk::cpu {
+int64_t knob(const char* name, int64_t otherwise) { const char* s = getenv(name); return s ? atoll(s) : otherwise; }
+namespace {
+
+using Form = Blocking::Form;
+using Factors = ProductShape::Factors;
+
+// One long chain of additions would be several times less accurate than a BLAS.
+#define kLongestChain knob("CHAIN", 256)
+// A dot product has a chain in each lane.
+constexpr int64_t kLongestDot = 4096;
+// More streams than this through memory defeat the processor's prefetcher.
+#define kStreamedTerms knob("STERMS", 8)
+// With more terms, adding up so many short chains loses accuracy.
+constexpr int64_t kMostStreamedTerms = 1 << 13;
+#define kMostStreamedRows knob("SROWS", 12)
+// A shorter run is not worth a call of the micro-kernel.
+constexpr int64_t kShortestRun = 32;
+
+#define kPanelBytes knob("PANEL", 192 << 10)
+#define kTileBytes knob("TILE", 512 << 10)
+constexpr int64_t kDeepestPackedRows = 512;
+// An operand up to this size is taken to be in a core's own caches.
+constexpr int64_t kCachedBytes = 256 << 10;
+// Terms this close together in memory use the caches well, whichever way they are walked.
+constexpr int64_t kNearTerms = 256;
+
+constexpr int64_t kMostSplitResults = 1 << 12, kWorkOfAPart = 1 << 19, kMostParts = 64;
+constexpr int64_t kLeastTermsOfAPart = 512;
+
+// In cycles for each element of a factor or of the results.
+constexpr double kCopy = 0.25, kTranspose = 0.5, kGather = 2, kFetch = 0.25, kStridedFetch = 1.5;
+// In cycles.
+constexpr double kTaskOverhead = 400, kMeetingOfThreads = 6000;
+constexpr double kNever = std::numeric_limits<double>::infinity();
+
+// The thread count that decides the choices which may change a result's last bits.
+constexpr int kNominalThreads = 2;
+
+bool liesAlongTerms(const Factors& x) { return x.terms.step() == x.width; }
+bool liesAlongOuter(const Factors& x) { return x.outer.step() == x.width; }
+
+class Planner {
+ public:
+  Planner(const ProductShape& shape, const MicroKernels& kernels, Side laneSide)
+      : shape_(shape),
+        kernels_(kernels),
+        lanes_(shape.sides[laneSide]),
+        rows_(shape.sides[otherThan(laneSide)]),
+        panel_(int64_t{kernels.lanes} * kernels.tileVectors) {
+    plan_.laneSide = laneSide;
+    chooseForm();
+    cutTerms();
+  }
+
+  Blocking divide(int threads) const {
+    const double whole = boxCycles(rows_.extent, lanes_.extent) * static_cast<double>(shape_.batches);
+    threads = static_cast<int>(std::min<double>(threads, 1 + whole / kCyclesPerThread));
+    Blocking best = plan_;
+    best.cycles = kNever;
+    if (plan_.parts == 1) tryBoxes(best, false, threads);
+    if (plan_.parts > 1 || (shape_.rowLength > 1 && !shape_.staysInTask)) tryBoxes(best, true, threads);
+
+    const int64_t boxLanes = best.division[plan_.laneSide].largest();
+    best.blockLanes = roundUp(divideUp(boxLanes, divideUp(boxLanes, mostLanes())), panel_);
+    int64_t terms = kPanelBytes / (best.blockLanes * shape_.width);
+    if (plan_.packsRows) terms = std::min(terms, kDeepestPackedRows);
+    const int64_t blocks = divideUp(plan_.chains, std::max<int64_t>(terms / plan_.chain, 1));
+    best.blockChains = plan_.form == Form::Broadcast ? divideUp(plan_.chains, std::max<int64_t>(blocks, 1)) : 1;
+    best.threads = static_cast<int>(std::min<int64_t>(threads, best.boxes(shape_.batches) * best.parts));
+    return best;
+  }
+
+ private:
+  bool isCached(const Factors& x) const { return x.extent * shape_.terms * x.width * x.count <= kCachedBytes; }
+  bool canStayInPlace(const Factors& x) const {
+    return x.cost == 0 && x.terms.run() >= std::min(kShortestRun, shape_.terms);
+  }
+
+  void chooseForm() {
+    if (lanes_.extent <= kMostDotColumns && liesAlongTerms(rows_) && shape_.terms >= 2 * kernels_.lanes) {
+      plan_.form = Form::Dot;
+      plan_.packsRows = !canStayInPlace(rows_);
+      plan_.packsLanes = !canStayInPlace(lanes_) || !liesAlongTerms(lanes_);
+      return;
+    }
+    const bool formsPanels = canStayInPlace(lanes_) && liesAlongOuter(lanes_) && lanes_.extent >= panel_ &&
+                             (lanes_.outer.run() == lanes_.extent || (lanes_.outer.run() == panel_ && lanes_.outer.hasEvenlySpacedRuns()));
+    const bool isNear = std::abs(lanes_.terms.step()) <= kNearTerms;
+    const bool hasFewRows = rows_.extent <= kMostStreamedRows;
+    if (formsPanels && hasFewRows && !isNear && !isCached(lanes_) && shape_.terms <= kMostStreamedTerms)
+      plan_.form = Form::Stream;
+    plan_.packsLanes = !formsPanels || !(isNear || hasFewRows);
+    // Each panel reads the rows again, which costs little only if they stay in the first cache.
+    const bool staysNear = liesAlongTerms(rows_) || std::abs(rows_.terms.step()) <= kNearTerms;
+    plan_.packsRows = !canStayInPlace(rows_) || !(staysNear || (lanes_.extent <= 4 * panel_ && isCached(rows_)));
+  }
+
+  void cutTerms() {
+    plan_.run = std::max<int64_t>(shape_.terms, 1);
+    if (!plan_.packsLanes) plan_.run = std::gcd(plan_.run, lanes_.terms.run());
+    if (!plan_.packsRows) plan_.run = std::gcd(plan_.run, rows_.terms.run());
+    int64_t longest = plan_.form == Form::Dot ? kLongestDot : kLongestChain;
+    if (plan_.form == Form::Dot && plan_.packsRows) longest = kDeepestPackedRows;
+    if (plan_.form == Form::Stream) longest = rows_.extent > 4 ? 2 * kStreamedTerms : kStreamedTerms;
+    plan_.chain = std::min(plan_.run, roundUp(divideUp(plan_.run, divideUp(plan_.run, longest)), plan_.form == Form::Dot ? 16 : 4));
+    plan_.chainsPerRun = divideUp(plan_.run, plan_.chain);
+    plan_.chains = shape_.terms / plan_.run * plan_.chainsPerRun;
+
+    const int64_t results = shape_.batches * rows_.extent * lanes_.extent;
+    if (results > kMostSplitResults || shape_.staysInTask) return;
+    const int64_t work = (results + 8 * (rows_.extent + lanes_.extent)) * shape_.terms;
+    plan_.parts = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(
+        1, std::min({work / kWorkOfAPart, shape_.terms / kLeastTermsOfAPart, plan_.chains, kMostParts}))));
+    if (plan_.form == Form::Dot && rows_.extent >= 4 * kMostParts) plan_.parts = 1;
+    if (knob("NOPARTS", 0)) plan_.parts = 1;
+  }
+
+  int64_t mostLanes() const {
+    return std::max(panel_, kPanelBytes / (plan_.chain * shape_.width) / panel_ * panel_);
+  }
+
+  // For each element, to bring it to the micro-kernel once.
+  double supplyCycles(const Factors& x, bool packs, bool asPanels) const {
+    const bool isDense = liesAlongTerms(x) || liesAlongOuter(x);
+    double cycles = isCached(x) ? 0 : kFetch;
+    if (packs) {
+      cycles += !isDense ? kGather : asPanels && !liesAlongOuter(x) ? kTranspose : kCopy;
+      cycles += x.cost / (2.0 * kernels_.lanes);
+    }
+    // Rows are fetched a few at a time, which wastes most of a page if they lie side by side.
+    if (!asPanels && !liesAlongTerms(x) && !isCached(x)) cycles += packs ? kCopy : kStridedFetch;
+    return cycles * x.count;
+  }
+
+  double boxCycles(int64_t rowCount, int64_t laneCount) const {
+    const bool isDot = plan_.form == Form::Dot;
+    const auto rows = static_cast<double>(rowCount), lanes = static_cast<double>(laneCount);
+    // A narrow or a low tile waits for its own sums, so it takes as long as eight would.
+    const int64_t vectors = divideUp(laneCount, kernels_.lanes);
+    const double height = rows / static_cast<double>(divideUp(rowCount, kernels_.tileRows));
+    const auto panelCycles = [&](int64_t width) {
+      return width == 0 ? 0 : std::max(height * static_cast<double>(width), 8.0) / 2 * rows / height;
+    };
+    const int64_t panels = vectors / kernels_.tileVectors;
+    const double multiplying =
+        isDot ? rows * (lanes + 1) / (2 * kernels_.lanes)
+              : static_cast<double>(panels) * panelCycles(kernels_.tileVectors) + panelCycles(vectors % kernels_.tileVectors);
+    const double supplying = lanes * supplyCycles(lanes_, plan_.packsLanes, !isDot) +
+                             rows * supplyCycles(rows_, plan_.packsRows, false) *
+                                 static_cast<double>(divideUp(laneCount, mostLanes()));
+    const Factors &along = isDot ? rows_ : lanes_, &across = isDot ? lanes_ : rows_;
+    const double finishing = kCopy + kTranspose * std::min(across.neighbours, shape_.contractions + along.neighbours);
+    const double terms = static_cast<double>(shape_.terms) / static_cast<double>(plan_.parts);
+    return (multiplying * shape_.contractions + supplying) * terms + finishing * rows * lanes + kTaskOverhead;
+  }
+
+  // Improves `best` by the divisions that give every thread as many boxes, or nearly.
+  void tryBoxes(Blocking& best, bool shares, int threads) const {
+    Blocking plan = plan_;
+    plan.shares = shares;
+    Division& lanes = plan.division[plan.laneSide] = {lanes_.extent, panel_};
+    Division& rows = plan.division[plan.rowSide()] = {rows_.extent, kernels_.tileRows};
+    if (plan.form == Form::Dot) rows.unit = kCacheLine / shape_.width;
+    if (int64_t& unit = plan.division[kRight].unit; !shares) {
+      const bool keepsPanels = plan.laneSide == kRight && !plan.packsLanes;
+      unit = keepsPanels ? std::lcm(unit, shape_.rowLength) : roundUp(unit, shape_.rowLength);
+    }
+    const int64_t laneUnits = divideUp(lanes.extent, lanes.unit), rowUnits = divideUp(rows.extent, rows.unit);
+    const int64_t room = (shape_.staysInTask ? knob("ATILE", 256 << 10) : kTileBytes) / (shape_.width * shape_.contractions);
+    const int64_t leastRows = std::min(rows.unit, rows.extent);
+    if (leastRows * std::min(lanes.unit, lanes.extent) > room && !shape_.staysInTask) return;
+
+    const int64_t widest = std::max<int64_t>(std::min(mostLanes(), room / leastRows) / lanes.unit, 1);
+    const int64_t fewest = divideUp(laneUnits, widest);
+    const int64_t copies = shape_.batches * plan.parts;
+    for (lanes.count = fewest; lanes.count <= std::min(laneUnits, fewest + threads); ++lanes.count) {
+      const int64_t least = divideUp(rowUnits, std::max<int64_t>(room / lanes.largest() / rows.unit, 1));
+      const int64_t columns = copies * lanes.count;
+      const int64_t even = roundUp(columns * least, threads);
+      for (const int64_t count : {least, even / columns, divideUp(even, columns), divideUp(even + threads, columns)}) {
+        rows.count = std::min(count, rowUnits);
+        plan.cycles = static_cast<double>(divideUp(columns * rows.count, threads)) *
+                      boxCycles(rows.largest(), lanes.largest());
+        if (shares) plan.cycles += sharingCycles(threads);
+        if (plan.cycles < best.cycles) best = plan;
+      }
+    }
+  }
+
+  double sharingCycles(int threads) const {
+    const int64_t results = shape_.batches * rows_.extent * lanes_.extent * shape_.contractions;
+    return (threads > 1 ? kMeetingOfThreads : 0) + 2 * kFetch * static_cast<double>(results) / threads;
+  }
+
+  const ProductShape& shape_;
+  const MicroKernels& kernels_;
+  const Factors &lanes_, &rows_;
+  int64_t panel_;
+  Blocking plan_;
+};
+
+}  // namespace
+
+std::string Blocking::describe() const {
+  constexpr const char* kForms[] = {"broadcast", "stream", "dot"};
+  const bool packs[] = {laneSide == kLeft ? packsLanes : packsRows,
+                        laneSide == kLeft ? packsRows : packsLanes};
+  return str(kForms[static_cast<int>(form)], " with lanes on the ", laneSide == kLeft ? "left" : "right",
+             packs[kLeft] ? ", left packed" : "", packs[kRight] ? ", right packed" : "", ", boxes of ",
+             division[kLeft].largest(), "x", division[kRight].largest(),
+             parts > 1 ? str(", split in ", parts) : shares ? ", shared" : "");
+}
+
+Blocking chooseBlocking(const ProductShape& shape, const MicroKernels& kernels, int threads) {
+  const Planner planners[] = {{shape, kernels, kLeft}, {shape, kernels, kRight}};
+  const Blocking nominal[] = {planners[kLeft].divide(kNominalThreads), planners[kRight].divide(kNominalThreads)};
+  Side side = nominal[kLeft].cycles < nominal[kRight].cycles ? kLeft : kRight;
+  if (knob("SIDE", -1) >= 0) side = Side(knob("SIDE", 0));
+  return threads == kNominalThreads ? nominal[side] : planners[side].divide(threads);
+}
+
+}  // namespace gk::cpu

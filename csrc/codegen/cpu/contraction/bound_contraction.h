@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "codegen/cpu/contraction/product.h"
+
+namespace gk::cpu {
+
+// A nest that contracts, scheduled for one set of sizes. Its work is cut into threads() shares.
+class BoundContraction {
+ public:
+  // `geometry` is normalized, and has rows.
+  BoundContraction(std::shared_ptr<const Dissection> dissection, const LoopNest& nest,
+                   const Geometry& geometry, Target target, int threads);
+
+  const Blocking& blocking() const { return product_.blocking; }
+  int threads() const { return blocking().threads; }
+  // Of the memory that the threads share, aligned to a cache line.
+  int64_t workspaceBytes() const;
+
+  Fault multiply(int share, std::span<void* const> buffers, std::byte* workspace) const;
+  // Where the blocking shares its results, this runs the epilogue once every multiply() is done.
+  Fault conclude(int share, int shares, std::span<void* const> buffers, std::byte* workspace) const;
+
+  std::string describe() const;
+  std::string source() const;
+
+ private:
+  class Binder;
+  class Worker;
+
+  // The contraction over each row, and what stores its results.
+  struct Finish {
+    Product product;
+    Triple tileStrides;
+    WindowedNest nest;
+  };
+
+  std::shared_ptr<const Dissection> dissection_;
+  Product product_;
+  // Of a box's tile, or of the workspace.
+  Triple tileStrides_{};
+  int64_t tileBytes_ = 0;
+  std::optional<WindowedNest> epilogue_;
+  std::optional<Finish> finish_;
+  // Offsets into a thread's scratch, and its size.
+  struct {
+    int64_t tiles, finalTile, lanes, rows, walker, bytes;
+  } scratch_{};
+};
+
+}  // namespace gk::cpu

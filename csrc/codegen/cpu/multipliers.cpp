@@ -1,0 +1,25 @@
+#include "codegen/cpu/multipliers.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
+namespace gk::cpu {
+
+Multipliers multipliersOf([[maybe_unused]] Isa isa) {
+#if defined(__x86_64__)
+  constexpr unsigned kAvx512Bf16 = 1 << 5, kAmxFp16 = 1 << 21;
+  unsigned features = 0, unused = 0;
+  if (isa == Isa::Avx512) __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+  return {isa != Isa::Baseline, (features & kAvx512Bf16) != 0, (features & kAmxFp16) != 0};
+#elif defined(__aarch64__)
+  return {.fused = true, .bfloat16 = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0};
+#else
+  return {};
+#endif
+}
+
+}  // namespace gk::cpu

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "codegen/cpu/target.h"
+
+namespace gk::cpu {
+
+// The multiply-adds that this processor has, as far as an instruction set may use them.
+struct Multipliers {
+  // On vectors of floats, rounding once. The micro-kernels are slow without them.
+  bool fused = false;
+  // Of narrow floats, which only the libraries use.
+  bool bfloat16 = false, tensorFloat32 = false;
+};
+
+Multipliers multipliersOf(Isa isa);
+
+}  // namespace gk::cpu

@@ -1,0 +1,73 @@
+#include "loops/contraction.h"
+
+#include <algorithm>
+
+namespace gk {
+namespace {
+
+using Kind = Instr::Kind;
+
+// By instruction: whether it matches or follows one that does.
+template <typename Matches>
+std::vector<bool> findFollowers(const LoopNest& nest, Matches matches) {
+  std::vector<bool> follows;
+  for (const Instr& instr : nest.body) {
+    follows.push_back(matches(instr) || std::ranges::any_of(instr.operands, [&](ValueId operand) {
+                        return operand != kNoValue && follows[operand];
+                      }));
+  }
+  return follows;
+}
+
+bool combines(const Instr& instr) {
+  return isContraction(instr) || instr.kind == Kind::Reduce || instr.kind == Kind::Scan;
+}
+
+}  // namespace
+
+std::vector<bool> findNeeded(const LoopNest& nest, const std::vector<ValueId>& roots) {
+  std::vector<bool> isNeeded(nest.body.size());
+  for (const ValueId root : roots) isNeeded[root] = true;
+  for (auto id = std::ssize(nest.body) - 1; id >= 0; --id) {
+    if (!isNeeded[id] || isContraction(nest.body[id])) continue;
+    for (const ValueId operand : nest.body[id].operands) {
+      if (operand != kNoValue) isNeeded[operand] = true;
+    }
+  }
+  return isNeeded;
+}
+
+std::vector<bool> findFinish(const LoopNest& nest) {
+  return findFollowers(nest, [](const Instr& instr) { return instr.kind == Kind::ContractRow; });
+}
+
+bool hasSeparableContractions(const LoopNest& nest) {
+  const std::vector<Instr>& body = nest.body;
+  if (std::ranges::none_of(body, isContraction)) return true;
+  const auto first = std::ranges::find_if(body, isContraction);
+  if (first->kind != Kind::Contract || nest.has(Kind::StoreSum) ||
+      std::ranges::count(body, Kind::ContractRow, &Instr::kind) > 1) {
+    return false;
+  }
+  const std::vector<bool> isCombined = findFollowers(nest, combines), isFinish = findFinish(nest);
+  const std::vector<AxisMask> axes = axesOfValues(nest, nest.geometry);
+  const auto fits = [&](ValueId id) {
+    const Instr& instr = body[id];
+    const auto [a, b, c] = instr.operands;
+    if (isContraction(instr)) {
+      return instr.dtype == first->dtype && !isCombined[b] &&
+             (instr.kind == Kind::ContractRow || !isCombined[a]);
+    }
+    if (!isFinish[id]) return instr.kind != Kind::Store || axes[id] >> nest.geometry.rank() == 0;
+    return !combines(instr) && !instr.perElement &&
+           std::ranges::none_of(instr.operands, [&](ValueId operand) {
+             return operand != kNoValue && isCombined[operand] && !isFinish[operand];
+           });
+  };
+  for (ValueId id = 0; id < std::ssize(body); ++id) {
+    if (!fits(id)) return false;
+  }
+  return true;
+}
+
+}  // namespace gk
