@@ -13,15 +13,22 @@ struct Operands {
 };
 
 // In half precision, eager lets some scalars reach the arithmetic unrounded. On CUDA those are the
-// ones that live on the host. On CPU it is the right operand of a product or quotient.
+// ones that live on the host. On CPU it is the right operand of a product or quotient, at any rank.
 enum class Scalars : uint8_t { Sum, Product };
+
+bool isScalarOnCpu(Value x, DType dtype) {
+  require(x.numel() == 1 || provablyDiffer(x.numel(), 1) || widens(x.dtype(), dtype),
+          "how it rounds depends on a size");
+  return x.numel() == 1;
+}
 
 Operands promote(const Site& s, Value a, Value b, Typing typing, Scalars rule) {
   require(a.isTensor() || b.isTensor(), "it is not on tensors");
   const DType dtype = resultType(s, typing, {a, b});
   const auto convert = [&](Value x, bool exactOnCpu) {
+    if (!isHalf(dtype)) return x.to(dtype);
     const bool isOnHost = !x.isTensor() || x.node()->type.device.kind == Device::Kind::Cpu;
-    const bool exact = isHalf(dtype) && x.rank() == 0 && (s.onCpu() ? exactOnCpu : isOnHost);
+    const bool exact = s.onCpu() ? exactOnCpu && isScalarOnCpu(x, dtype) : isOnHost;
     return x.to(exact ? DType::F32 : dtype);
   };
   return {convert(a, false), convert(b, rule == Scalars::Product), dtype};
@@ -37,7 +44,8 @@ Value addScaled(const Site& s, Op op, Value left, Value right) {
   if (dtype == DType::Bool) return a || (b && alpha.to(dtype));
   require(alpha.dtype() != DType::Bool, "its alpha is a bool");
   if (alpha.is(1)) return compute(op, {a, b}).to(dtype);
-  const Value scale = (op == Op::Add ? alpha : -alpha).to(s.onCpu() ? dtype : computeType(dtype));
+  const Value factor = alpha.checkedTo(s.onCpu() ? dtype : computeType(dtype));
+  const Value scale = op == Op::Add ? factor : -factor;
   return (isFloat(dtype) ? fma(b, scale, a) : a + b * scale).to(dtype);
 }
 
@@ -54,8 +62,10 @@ Value trueDivide(const Site& s) {
 }
 
 // Only eager on CPU raises.
-Value nonzeroDivisor(const Site& s, Value b) {
-  return s.onCpu() && !isFloat(b.dtype()) ? check(b, b != 0, Fault::ZeroDivision) : b;
+Value nonzeroDivisor(const Site& s, Value a, Value b) {
+  if (!s.onCpu() || isFloat(b.dtype()) || (b != 0).is(1)) return b;
+  b = unlessEmpty(b, s.builder().broadcastShapes(a.shape(), b.shape()), 1);
+  return check(b, b != 0, Fault::ZeroDivision);
 }
 
 std::optional<int> log2OfInteger(Value x) {
@@ -73,21 +83,23 @@ Value floorOfQuotient(Value a, Value b) {
     const Value quotient = compute(Op::TruncDiv, {a, b});
     return where(roundedUp(a - quotient * b, b), quotient - 1, quotient);
   }
-  // floor(a / b) is wrong where the quotient rounds up to an integer.
-  const Value rest = compute(Op::Fmod, {a, b}), whole = (a - rest) / b;
-  const Value quotient = where(roundedUp(rest, b), whole - 1, whole), below = floor(quotient);
+  // floor(a / b) is wrong where the quotient rounds up to an integer. Eager rounds each step.
+  const auto rounded = [&](Value x) { return x.to(b.dtype()); };
+  const Value rest = compute(Op::Fmod, {a, b}), whole = rounded(rounded(a - rest) / b);
+  const Value quotient = where(roundedUp(rest, b), rounded(whole - 1), whole).wide();
+  const Value below = floor(quotient);
   const Value nearest = where(quotient - below > 0.5, below + 1, below);
   return where(b == 0, a / b, where(quotient == 0, copysign(0, a / b), nearest));
 }
 
 Value floorDivide(const Site& s) {
   const auto [a, b, dtype] = promote(s, s.value(0), s.value(1), Numbers, Scalars::Product);
-  return floorOfQuotient(a, nonzeroDivisor(s, b)).to(dtype);
+  return floorOfQuotient(a, nonzeroDivisor(s, a, b)).to(dtype);
 }
 
 Value truncDivide(const Site& s) {
   const auto [a, b, dtype] = promote(s, s.value(0), s.value(1), Numbers, Scalars::Product);
-  if (!isFloat(dtype)) return compute(Op::TruncDiv, {a, nonzeroDivisor(s, b)}).to(dtype);
+  if (!isFloat(dtype)) return compute(Op::TruncDiv, {a, nonzeroDivisor(s, a, b)}).to(dtype);
   return compute(Op::Trunc, {(a / b).to(b.dtype())}).to(dtype);
 }
 
@@ -110,7 +122,7 @@ Value modulo(const Site& s, Value (*rest)(Value, Value)) {
   const Value a = s.value(0), b = s.value(1);
   require(a.isTensor() || b.isTensor(), "it is not on tensors");
   const DType dtype = resultType(s, Numbers, {a, b});
-  return rest(a.to(dtype), nonzeroDivisor(s, b.to(dtype))).to(dtype);
+  return rest(a.to(dtype), nonzeroDivisor(s, a, b.to(dtype))).to(dtype);
 }
 
 Value powerOfNumber(const Site& s) {
@@ -131,6 +143,7 @@ Value addProduct(const Site& s, Op op) {
   const DType dtype = resultType(s, op == Op::Mul ? Numbers : Floats, tensors);
   require(op == Op::Mul || isFloat(tensors[1].dtype()) || isFloat(tensors[2].dtype()),
           "it divides integers");
+  requireFits(s.value(3, 1), isFloat(dtype) ? computeType(dtype) : dtype);
   const Value scaled = s.value(3, 1) * tensors[1].to(dtype);
   return (tensors[0].to(dtype) + compute(op, {scaled, tensors[2].to(dtype)})).to(dtype);
 }

@@ -170,6 +170,11 @@ Value checkedIndex(Value index, const Size& size, Fault fault) {
   return check(index, index >= 0 && index < index.number(size), fault);
 }
 
+Value unlessEmpty(Value x, const Sizes& shape, int64_t harmless) {
+  const Size count = product(shape);
+  return provablyAtMost(1, count) ? x : where(x.number(count) == 0, x.like(harmless), x);
+}
+
 Value iota(Builder& builder, const Size& length) { return {builder, builder.iota(length)}; }
 
 Value coordinate(Value x, int dim) {

@@ -57,6 +57,9 @@ Value take(Value x, int dim, Value index);
 // The integer `index` as an i64 that is in [0, size), or else the kernel raises `fault`.
 Value checkedIndex(Value index, const Size& size, Fault fault);
 
+// `x`, or `harmless` if a result of `shape` has no elements, and so eager finds no fault with `x`.
+Value unlessEmpty(Value x, const Sizes& shape, int64_t harmless);
+
 Value iota(Builder& builder, const Size& length);
 // Each element's coordinate along `dim`, in a shape that broadcasts to that of `x`.
 Value coordinate(Value x, int dim);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ir/text.h"
+#include "passes/expand/mistraced.h"
 #include "passes/expand/narrowing.h"
 #include "passes/expand/policy.h"
 
@@ -57,9 +58,10 @@ bool isAssignment(const Node& call) { return call.call->target == "aten.copy_.de
 
 class Expansion {
  public:
-  Expansion(const Graph& source, const Options& options, DType defaultFloat, const LibraryStrengths& libraries)
+  Expansion(const Graph& source, const Options& options, const EagerRules& rules, const LibraryStrengths& libraries)
       : source_(source), options_(options), libraries_(libraries), users_(source.users()), images_(source.size()) {
-    context_.defaultFloat = defaultFloat;
+    context_.defaultFloat = rules.defaultFloat;
+    context_.fillsEmpty = rules.fillsEmpty;
     for (const Node* node : source.nodes()) {
       randomCalls_ += node->effect() == Effect::Ordered;
       for (Node* input : node->inputs) lastRead_[storageOf(input)] = node;
@@ -374,7 +376,8 @@ bool expand(Graph& graph, const Options& options, const EagerRules& rules, const
   };
   if (std::ranges::none_of(graph.nodes(), isUndecided)) return false;
   graph.removeDeadNodes();
-  graph = expanders::Expansion(graph, options, rules.defaultFloat, libraries).run();
+  expanders::forgetMistracedTypes(graph);
+  graph = expanders::Expansion(graph, options, rules, libraries).run();
   if (rules.roundsDoublesOnce) expanders::roundDoublesOnce(graph);
   return true;
 }

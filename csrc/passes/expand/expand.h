@@ -10,6 +10,8 @@ struct EagerRules {
   DType defaultFloat = DType::F32;
   // Older releases round a double to a half by way of float32.
   bool roundsDoublesOnce = false;
+  // Deterministic algorithms fill new tensors with NaN, or with an integer's largest value.
+  bool fillsEmpty = false;
 };
 
 // Where gk's own contractions on the CPU are slower than a library's, on this processor.

@@ -7,11 +7,19 @@ namespace {
 
 // Each of these takes the position of its tensor options. A number made before those are read is on
 // the wrong device, hence the callable.
-using Filler = Value (*)(const Site&, size_t options);
+using Filler = Value (*)(const Site&, size_t options, DType dtype);
 
-Value zero(const Site& s, size_t /*options*/) { return s.number(0); }
-Value one(const Site& s, size_t /*options*/) { return s.number(1); }
-Value given(const Site& s, size_t options) { return s.value(options - 1); }
+Value zero(const Site& s, size_t /*options*/, DType dtype) { return s.number(0).to(dtype); }
+Value one(const Site& s, size_t /*options*/, DType dtype) { return s.number(1).to(dtype); }
+Value given(const Site& s, size_t options, DType dtype) {
+  return s.value(options - 1).checkedTo(dtype);
+}
+
+Value uninitialized(const Site& s, size_t options, DType dtype) {
+  const Value nothing = zero(s, options, dtype);
+  if (!s.fillsEmpty()) return nothing;
+  return nothing.like(isFloat(dtype) ? Scalar(std::nan("")) : largestOf(dtype));
+}
 
 Sizes shapeAt(const Site& s, size_t i) {
   Sizes shape = s.sizes(i);
@@ -26,17 +34,17 @@ void addFilled(Table& t, const std::string& name, Filler filler, const char* ove
     const DType natural = values ? commonType({s.value(1)}, DType::F32) : DType::F32;
     const DType dtype = s.tensorOptions(1 + values, natural);
     require(s.isTraced() || s.isNone(5 + values), "it has a memory format");
-    return broadcast(filler(s, 1 + values).checkedTo(dtype), shapeAt(s, 0));
+    return broadcast(filler(s, 1 + values, dtype), shapeAt(s, 0));
   });
   t.add(str("new_", name), [=](const Site& s) {
     const DType dtype = s.tensorOptions(2 + values, s.tensor(0).dtype());
-    return broadcast(filler(s, 2 + values).checkedTo(dtype), shapeAt(s, 1));
+    return broadcast(filler(s, 2 + values, dtype), shapeAt(s, 1));
   });
   t.traits.result = Traits::Result::AsIs;
   t.add(name + "_like", [=](const Site& s) {
     const Value model = s.tensor(0);
     const DType dtype = s.tensorOptions(1 + values, model.dtype());
-    return laidOut(broadcast(filler(s, 1 + values).checkedTo(dtype), model.shape()),
+    return laidOut(broadcast(filler(s, 1 + values, dtype), model.shape()),
                    s.strides(5 + values, model, MemoryFormat::Preserve));
   });
 }
@@ -84,7 +92,7 @@ Value evenlySpaced(const Site& s, DType dtype) {
   require(isFloat(dtype), "its result is not floating");
   const int64_t count = s.integer(2);
   require(count >= 0, "its length is negative");
-  const Value start = s.value(0).to(dtype), end = s.value(1).to(dtype);
+  const Value start = s.value(0).checkedTo(dtype), end = s.value(1).checkedTo(dtype);
   if (count <= 1) return broadcast(start, {count});
   const Value index = iota(s.builder(), count).to(computeType(dtype)), last = s.number(count - 1);
   const Value step = (end - start) / last;
@@ -121,13 +129,13 @@ void addFactories(Table& t) {
   t.traits.result = Traits::Result::Contiguous;
   // The gradient of sgn.
   t.add("_efficientzerotensor", [](const Site& s) {
-    return broadcast(zero(s, 1).checkedTo(s.tensorOptions(1, DType::F32)), shapeAt(s, 0));
+    return broadcast(zero(s, 1, s.tensorOptions(1, DType::F32)), shapeAt(s, 0));
   });
   addFilled(t, "zeros", zero);
   addFilled(t, "ones", one);
   addFilled(t, "full", given);
   t.traits.uninitialized = true;
-  addFilled(t, "empty", zero, ".memory_format");
+  addFilled(t, "empty", uninitialized, ".memory_format");
 
   t.traits = {};
   t.traits.result = Traits::Result::Contiguous;

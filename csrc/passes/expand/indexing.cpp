@@ -49,7 +49,7 @@ Value index(const Site& s) {
       ++kept;
       continue;
     }
-    Value checked = wrappedIndex(given[dim], x.size(dim));
+    Value checked = wrappedIndex(unlessEmpty(given[dim], shape, 0), x.size(dim));
     for (int i = 0; i < trailing; ++i) checked = unsqueeze(checked, checked.rank());
     dims.push_back(-1);
     indices.push_back(checked);

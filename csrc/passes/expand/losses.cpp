@@ -1,3 +1,5 @@
+#include <cfloat>
+
 #include "passes/expand/table.h"
 
 namespace gk::expanders {
@@ -48,7 +50,7 @@ Value squaredErrorSlope(const Site& /*s*/, Value x, Value target, size_t /*rest*
 
 // The argument after the reduction.
 Value widthOf(const Site& s, size_t rest) {
-  require(s.real(rest + 1) > 0, "its quadratic part has no width");
+  require(s.real(rest + 1) >= FLT_MIN, "its quadratic part has no width");
   return s.value(rest + 1);
 }
 

@@ -1,4 +1,3 @@
-#include <cfloat>
 #include <cmath>
 #include <numbers>
 
@@ -19,22 +18,16 @@ Value toWhole(Value x) {
 Value roundToDecimals(const Site& s) {
   const Value x = s.floats(0);
   const int64_t decimals = s.integer(1);
-  const Value scale = x.like(std::pow(10.0, std::abs(decimals)));
+  const Value scale = x.like(std::pow(10.0, std::fabs(static_cast<double>(decimals))));
   return (decimals < 0 ? compute(Op::Round, {x / scale}) * scale
                        : compute(Op::Round, {x * scale}) / scale)
       .to(x.dtype());
 }
 
-double largestOf(DType dtype) {
-  if (dtype == DType::F16) return 65504;
-  if (dtype == DType::BF16) return 0x1.fep127;
-  return dtype == DType::F32 ? FLT_MAX : DBL_MAX;
-}
-
 Value nanToNum(const Site& s) {
   const Value x = s.tensor(0);
   if (!isFloat(x.dtype())) return x;
-  const double largest = largestOf(x.dtype());
+  const double largest = std::get<double>(largestOf(x.dtype()));
   const Value finite =
       where(x == kInfinity, s.value(2, largest), where(x == -kInfinity, s.value(3, -largest), x));
   return where(isNan(x), s.value(1, 0), finite).to(x.dtype());

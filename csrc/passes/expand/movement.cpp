@@ -98,7 +98,9 @@ Value diagonalOf(Value x, int row, int column) {
 Value triangle(const Site& s, bool upper) {
   const Value x = s.tensor(0);
   require(x.rank() >= 2, "its operand is no matrix");
-  const Value column = coordinate(x, x.rank() - 1), edge = coordinate(x, x.rank() - 2) + s.value(1);
+  // No matrix reaches this far, and the row's number can still be added.
+  const Value offset = clamp(s.value(1), -0x1p62, 0x1p62);
+  const Value column = coordinate(x, x.rank() - 1), edge = coordinate(x, x.rank() - 2) + offset;
   return where(upper ? column >= edge : column <= edge, x, x.like(0.0));
 }
 

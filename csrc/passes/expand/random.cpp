@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numbers>
 
 #include "passes/expand/table.h"
@@ -12,6 +13,19 @@ Value counters(const Site& s, const Sizes& shape) {
 
 Value draw(const Site& s, const Sizes& shape) {
   return compute(Op::Uniform, {s.newSeed(), counters(s, shape)});
+}
+
+// Whether each element's draw falls below `chance`. One draw has 24 bits, which are too few for a
+// chance that may be near 0 or 1.
+Value happens(const Site& s, const Sizes& shape, Value chance) {
+  constexpr double kStep = 0x1p-24, kRare = 0x1p-10;
+  if ((chance >= kRare && chance <= 1 - kRare).is(1) || chance.is(0) || chance.is(1))
+    return draw(s, shape) < chance.to(DType::F32);
+  const Value seed = s.newSeed(), counter = counters(s, shape);
+  const DType dtype = computeType(chance.dtype());
+  const Value high = compute(Op::Uniform, {seed, counter}).to(dtype);
+  const Value low = compute(Op::Uniform, {seed, -1 - counter}).to(dtype);
+  return (low + kStep) * kStep <= chance - high;
 }
 
 void requireDrawable(DType dtype) {
@@ -61,7 +75,7 @@ Values dropout(const Site& s) {
   const Value x = s.floats(0);
   const double rate = probabilityAt(s, 1);
   if (!s.isNone(2) && !s.flag(2)) return {x, broadcast(s.number(1).to(DType::Bool), x.shape())};
-  const Value isKept = draw(s, x.shape()) >= rate;
+  const Value isKept = !happens(s, x.shape(), s.value(1).to(DType::F64));
   return {scaleKept(x, isKept, rate == 1 ? 0 : 1 / (1 - rate)), isKept};
 }
 
@@ -73,15 +87,24 @@ Value dropoutOrIdentity(const Site& s) {
 
 Value bernoulli(const Site& s, Value probability, size_t generator) {
   require(s.isNone(generator), "it has its own generator");
-  const Value x = s.tensor(0), chance = probability.to(DType::F32);
-  const Value valid = check(chance, chance >= 0 && chance <= 1, Fault::Domain);
-  return (draw(s, x.shape()) < broadcast(valid, x.shape())).to(x.dtype());
+  require(!probability.isTensor() || isFloat(probability.dtype()), "its chances are integers");
+  const Value x = s.tensor(0);
+  const Value chance = probability.isTensor() ? unlessEmpty(probability.wide(), x.shape(), 0)
+                                              : probability.to(DType::F64);
+  const Value isValid = chance >= 0 && chance <= 1;
+  require(!isValid.is(0), "its probability is out of range");
+  return broadcast(happens(s, x.shape(), check(chance, isValid, Fault::Domain)), x.shape())
+      .to(x.dtype());
 }
 
 Value uniformBetween(const Site& s) {
   const Value x = s.tensor(0);
   require(s.isNone(3), "it has its own generator");
   require(s.real(1) <= s.real(2), "its bounds are out of order");
+  requireDrawable(x.dtype());
+  require(std::max({-s.real(1), s.real(2), s.real(2) - s.real(1)}) <=
+              std::get<double>(largestOf(x.dtype())),
+          "its bounds are too far apart");
   const Value value = fma(uniform(s, x.shape(), x.dtype()), s.real(2) - s.real(1), s.real(1));
   const Value rounded = value.to(x.dtype());
   return where(rounded == x.like(s.real(2)), x.like(s.real(1)), rounded);

@@ -108,11 +108,8 @@ Value countNonzero(const Site& s) {
 // The spread, then the mean. `correction` is a number, or true for the usual 1.
 Values spreadAndMean(const Site& s, bool takesRoot, const Axes& axes, Value correction) {
   const Value x = s.floats(0);
-  Moments moments(x, axes.dims);
-  // Taking out what the rounding of the mean adds leaves equal elements a spread of exactly 0.
-  const Value squares = moments.sumOfSquares, drift = sum(moments.centred, axes.dims);
-  moments.sumOfSquares =
-      where(isInf(squares), squares, maximum(0, squares - drift * (drift / moments.count)));
+  require(!correction.exists() || !(correction > -0x1p62).is(0), "its correction is out of range");
+  const Moments moments(x, axes.dims);
   const Value variance = moments.variance(correction.exists() ? correction : 1);
   return {axes.finish(takesRoot ? sqrt(variance) : variance, x.dtype()),
           axes.finish(moments.mean, x.dtype())};
@@ -171,11 +168,20 @@ Value cumulate(const Site& s, Op op) {
 
 }  // namespace
 
-Moments::Moments(Value x, const Dims& dims)
-    : mean(expanders::mean(x, dims)),
-      centred(x - mean),
-      sumOfSquares(sum(square(centred), dims)),
-      count(x.number(extent(x, dims))) {}
+// The second sweep also finds how far the first one's mean was off. With that taken out, equal
+// elements are exactly their mean, and have no spread.
+Moments::Moments(Value x, const Dims& dims) : count(x.number(extent(x, dims))) {
+  const Value rough = expanders::mean(x, dims);
+  // In these units, even the rounding error of a huge mean has a finite square.
+  const double huge = x.dtype() == DType::F64 ? 0x1p512 : 0x1p64;
+  const Value unit = where(abs(rough) > huge, huge, rough.like(1.0)), perUnit = 1 / unit;
+  const Value offsets = fma(x, perUnit, -rough * perUnit);
+  const Value squares = sum(square(offsets), dims), drift = sum(offsets, dims);
+  const Value error = where(abs(drift) < kInfinity, drift / count, 0);
+  mean = fma(error, unit, rough);
+  centred = x - mean;
+  sumOfSquares = where(isInf(squares), squares, maximum(0, squares - drift * error)) * unit * unit;
+}
 
 Value Moments::variance(Value correction) const {
   return sumOfSquares / (correction.is(0) ? count : maximum(count - correction, 0));

@@ -5,7 +5,7 @@
 // Reductions that several families share. Like all, they keep `dims` with size 1.
 namespace gk::expanders {
 
-// A tensor about its mean. The variance takes a second pass, so a large mean cannot cancel it.
+// A tensor about its mean. The variance takes a second sweep, so a large mean cannot cancel it.
 struct Moments {
   Moments(Value x, const Dims& dims);
   Value variance(Value correction) const;

@@ -23,6 +23,7 @@ Value upsampleNearest(const Site& s, double shift) {
     const Size input = x.size(dim), output = outputs[dim - 2];
     const Value scale = s.value(dim);
     s.requireAtMost(1, min(input, output));
+    require(!scale.exists() || !(scale > 0).is(0), "its scale is not positive");
     if (const auto factor = wholeFactor(input, output, scale)) {
       x = repeatEach(x, dim, *factor);
       continue;

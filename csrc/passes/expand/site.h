@@ -27,6 +27,7 @@ class Site {
     // PyTorch has no guards on these.
     std::vector<Symbol> dataDependentSymbols = {};
     DType defaultFloat = DType::F32;
+    bool fillsEmpty = false;
   };
 
   // `expected` holds the types that the front end gave the results: opaque or absent if none.
@@ -38,6 +39,8 @@ class Site {
 
   Builder& builder() const { return context_.builder; }
   bool onCpu() const { return builder().device.kind == Device::Kind::Cpu; }
+  // See EagerRules.
+  bool fillsEmpty() const { return context_.fillsEmpty; }
   Value newSeed() const { return context_.newSeed(); }
   Value number(const Size& size) const { return numberOf(builder(), size); }
 

@@ -1,3 +1,4 @@
+#include "passes/expand/mistraced.h"
 #include "passes/expand/table.h"
 
 namespace gk::expanders {
@@ -38,14 +39,20 @@ Value converting(const Site& s) {
   return kFunction(x, s.dims(1, x.rank())).to(x.dtype());
 }
 
+DType gradientType(const Site& s) {
+  const Value grad = s.floats(0);
+  require(grad.dtype() == s.floats(1).dtype(), "its dtypes differ");
+  return softmaxGradientType(grad.node()->type, s.dtype(3, grad.dtype()));
+}
+
 Value softmaxBackward(const Site& s) {
   const Value grad = s.floats(0), y = s.floats(1);
-  return (y * (grad - sum(grad * y, s.dims(2, y.rank())))).to(s.dtype(3, y.dtype()));
+  return (y * (grad - sum(grad * y, s.dims(2, y.rank())))).to(gradientType(s));
 }
 
 Value logSoftmaxBackward(const Site& s) {
   const Value grad = s.floats(0), y = s.floats(1);
-  return fma(exp(y), -sum(grad, s.dims(2, y.rank())), grad).to(s.dtype(3, y.dtype()));
+  return fma(exp(y), -sum(grad, s.dims(2, y.rank())), grad).to(gradientType(s));
 }
 
 }  // namespace

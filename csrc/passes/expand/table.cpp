@@ -47,7 +47,12 @@ void Table::addFormula(std::string_view names, Typing typing, size_t arity,
     const DType dtype = resultType(site, typing, operands);
     for (Value& operand : operands) {
       const bool isParameter = typing == Typing::Floats && !operand.isTensor();
-      if (operand.exists() && !isParameter) operand = operand.to(dtype);
+      if (!operand.exists()) continue;
+      if (isParameter) {
+        requireFits(operand, computeType(dtype));
+      } else {
+        operand = operand.to(dtype);
+      }
     }
     const Value result = formula(operands);
     return result.dtype() == DType::Bool ? result : result.to(dtype);

@@ -25,7 +25,7 @@ struct Traits {
   // Made of other ATen ops, so that enable_expand_ops_only governs it.
   bool composite = false;
   bool random = false;
-  // Its values are unspecified. It becomes zeros, which cost nothing unless they are stored.
+  // Its values are unspecified. It becomes a constant, which costs nothing unless it is stored.
   bool uninitialized = false;
   // Of a contraction: "mm" or "bmm", which the op lists take to name it too.
   std::string_view family = {};

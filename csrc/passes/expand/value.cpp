@@ -1,6 +1,7 @@
 #include "passes/expand/value.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "ir/fold.h"
@@ -76,6 +77,19 @@ bool isNearTie(Scalar value, DType dtype) {
 
 }  // namespace
 
+Scalar largestOf(DType dtype) {
+  if (dtype == DType::F16) return 65504.0;
+  if (dtype == DType::BF16) return 0x1.fep127;
+  if (isFloat(dtype)) return dtype == DType::F32 ? FLT_MAX : DBL_MAX;
+  if (dtype == DType::Bool || dtype == DType::U8) return convert(int64_t{UINT8_MAX}, dtype);
+  return INT64_MAX >> (64 - 8 * byteWidth(dtype));
+}
+
+void requireFits(Value x, DType dtype) {
+  if (!x.isTensor() && x.constant() && overflows(*x.constant(), dtype))
+    throw Unsupported("a number does not fit in ", dtype);
+}
+
 Value Value::number(Builder& builder, Node* node) {
   Value value(builder, node);
   value.kind_ = Kind::Number;
@@ -122,9 +136,8 @@ Value Value::to(DType dtype) const {
 
 Value Value::checkedTo(DType dtype) const {
   if (isTensor() || widens(this->dtype(), dtype)) return to(dtype);
-  if (const auto known = constant()) {
-    if (overflows(*known, dtype)) throw Unsupported("a number does not fit in ", dtype);
-  } else if (isInteger(dtype)) {
+  requireFits(*this, dtype);
+  if (!constant() && isInteger(dtype)) {
     if (dtype != DType::I32) throw Unsupported("a number may not fit in ", dtype);
     return check(to(dtype), *this >= INT32_MIN && *this <= INT32_MAX, Fault::Domain);
   }

@@ -62,6 +62,12 @@ using Values = std::vector<Value>;
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// The largest finite value.
+Scalar largestOf(DType dtype);
+
+// Refuses a constant number that overflows `dtype`, as ATen refuses such a Scalar.
+void requireFits(Value x, DType dtype);
+
 Value numberOf(Builder& builder, const Size& size);
 
 Value compute(Op op, const Values& operands);
