@@ -1,4 +1,4 @@
-"""torch_gk.fuse: a model as an FX graph whose clusters are custom operators."""
+"""torch_gk.fuse: a model as an FX graph whose regions are custom operators."""
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from ._operators import replace_clusters
+from ._operators import replace_regions
 from ._options import resolve
 
 
@@ -19,7 +19,7 @@ def fuse(
     dynamic_shapes: Any = None,
     options: Mapping[str, Any] | None = None,
 ) -> fx.GraphModule:
-    """Returns a module that computes the same, with one `torch.ops.gk` operator per cluster.
+    """Returns a module that computes the same, with one `torch.ops.gk` operator per region.
 
     Anything but an exported program goes through `torch.export.export` first, with
     `dynamic_shapes` and `example_inputs`: the positional arguments, or a dict of keyword
@@ -34,7 +34,7 @@ def fuse(
         fused = module.module()
     else:
         raise ValueError("an exported program's shapes are settled; pass dynamic_shapes to export")
-    replace_clusters(fused, settings)
+    replace_regions(fused, settings, may_need_gradients=True)
     return fused
 
 

@@ -1,4 +1,4 @@
-"""Replaces the clusters of an FX graph of ATen ops with calls of torch.ops.gk operators."""
+"""Replaces the regions of an FX graph of ATen ops with calls of torch.ops.gk operators."""
 
 import functools
 import operator
@@ -32,9 +32,11 @@ class _Definition(NamedTuple):
         return extension().OperatorLease(self.stem, self.transcription, options, self.may_recompute)
 
 
-def replace_clusters(module: fx.GraphModule, options: Any) -> set[_Definition]:
+def replace_regions(
+    module: fx.GraphModule, options: Any, *, may_need_gradients: bool
+) -> set[_Definition]:
     """Rewrites `module` in place. The operators keep their programs for as long as it lives."""
-    cuts = [_Cut(block, options) for block in _blocks_of(module)]
+    cuts = [_Cut(block, options, may_need_gradients) for block in _blocks_of(module)]
     may_recompute = not any(cut.leaves_writes() for cut in cuts)
     leases: dict[_Definition, Any] = {}
     for cut in cuts:
@@ -49,7 +51,7 @@ class OperatorGraph:
     def __init__(self, module: fx.GraphModule, options: Any) -> None:
         # AOTAutograd looks for this on the instance.
         self._boxed_call = True
-        self._definitions = replace_clusters(module, options)
+        self._definitions = replace_regions(module, options, may_need_gradients=False)
         self._adopt(module)
 
     def _adopt(self, module: fx.GraphModule) -> None:
@@ -90,28 +92,29 @@ def _calls_block(node: fx.Node) -> bool:
 class _Cut:
     """One graph, and where its regions are."""
 
-    def __init__(self, module: fx.GraphModule, options: Any) -> None:
+    def __init__(self, module: fx.GraphModule, options: Any, may_need_gradients: bool) -> None:
         self._module = module
         _prepare(module.graph)
         *self._nodes, self._output = module.graph.nodes
         text = _text_of(self._nodes, self._output)
-        self._partition = extension().partition(text, list(map(_carrier, self._nodes)), options)
+        kinds = list(map(_value_kind, self._nodes))
+        self._partition = extension().partition(text, kinds, options, may_need_gradients)
         count = len(self._nodes)
-        self._staying = {self._nodes[step] for step in self._partition.order if step < count}
+        self._staying = {self._nodes[entry] for entry in self._partition.order if entry < count}
 
     def leaves_writes(self) -> bool:
-        return self._partition.has_secret_writes or any(map(_mutates, self._staying))
+        return self._partition.has_undeclared_writes or any(map(_mutates, self._staying))
 
     def apply(self, flags: str, may_recompute: bool) -> dict[_Definition, Any]:
         """Returns the leases of the operators that the graph now calls."""
         graph, nodes, outlines = self._module.graph, self._nodes, self._partition.regions
         replaced = [node for node in nodes if node not in self._staying]
         leases = {}
-        for step in self._partition.order:
-            if step < len(nodes):
-                self._output.prepend(nodes[step])
+        for entry in self._partition.order:
+            if entry < len(nodes):
+                self._output.prepend(nodes[entry])
                 continue
-            outline = outlines[step - len(nodes)]
+            outline = outlines[entry - len(nodes)]
             definition = _Definition(outline.name, outline.transcription, flags, may_recompute)
             leases[definition] = definition.lease()
             with graph.inserting_before(self._output):
@@ -123,7 +126,7 @@ class _Cut:
 
 
 def _prepare(graph: fx.Graph) -> None:
-    # Tracing has already checked a tensor's metadata, and these calls would cut clusters short.
+    # Tracing has already checked a tensor's metadata, and these calls would cut regions short.
     for node in graph.find_nodes(
         op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
     ):
@@ -154,12 +157,12 @@ def _text_of(nodes: list[fx.Node], output: fx.Node) -> str:
     return "\n".join(["graph() {", *map(untyped_statement, nodes), f"return {results} }}"])
 
 
-def _carrier(node: fx.Node) -> Any:
+def _value_kind(node: fx.Node) -> Any:
     value = node.meta.get("val")
     if isinstance(value, torch.Tensor):
-        return extension().Carrier.TENSOR
+        return extension().ValueKind.TENSOR
     is_integer = isinstance(value, torch.SymInt) or type(value) is int
-    return extension().Carrier.INTEGER if is_integer else extension().Carrier.NONE
+    return extension().ValueKind.INTEGER if is_integer else extension().ValueKind.OTHER
 
 
 def _mutates(node: fx.Node) -> bool:

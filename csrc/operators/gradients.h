@@ -2,13 +2,14 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "operators/region.h"
+#include "regions/derivations.h"
+#include "runtime/program.h"
 
 namespace gk {
 
-// Puts the results of `forward`, which computes `region` on `inputs`, into autograd's graph. Only
-// the inputs are saved: the backward pass runs the region again, op by op, and differentiates that.
-std::vector<at::Tensor> recordRegion(std::shared_ptr<const Region> region, const Stack& inputs,
-                                     const std::function<std::vector<at::Tensor>()>& forward);
+// Puts the `outputs` that a region gave for `inputs` into autograd's graph. Only the sources of
+// each are saved: the backward pass runs its derivation again, op by op, and differentiates that.
+void recordGradients(const std::vector<Derivation>& derivations, Stack inputs,
+                     std::vector<at::Tensor>& outputs);
 
 }  // namespace gk

@@ -8,11 +8,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "operators/schema.h"
 #include "operators/specialize.h"
-#include "regions/format.h"
-#include "regions/vocabulary.h"
-#include "support/error.h"
 
 namespace gk {
 namespace {
@@ -22,16 +18,6 @@ namespace {
 constexpr size_t kMissesPerProgram = 64;
 
 std::atomic<int64_t> compiledPrograms = 0, livePrograms = 0, unfusedRuns = 0;
-
-Graph read(std::string_view transcription) {
-  try {
-    Graph graph = readTranscription(transcription);
-    completeCalls(graph);
-    return graph;
-  } catch (const BadInput& error) {
-    C10_THROW_ERROR(ValueError, str("torch_gk cannot read a transcription: ", error.what()));
-  }
-}
 
 const c10::StorageImpl* storageOf(const c10::IValue& value) {
   if (!value.isTensor() || !value.toTensor().has_storage()) return nullptr;
@@ -50,20 +36,13 @@ void unshare(Stack& outputs, const Stack& inputs) {
   }
 }
 
-// A fake tensor names the device that it stands for.
-bool isMeta(const c10::IValue& value) {
-  return value.isTensor() && value.toTensor().defined() && value.toTensor().device().is_meta();
-}
-
 }  // namespace
 
 class Region::Variant {
  public:
-  Variant(Signature example, ExtentPattern pattern, std::unique_ptr<Program> program,
-          bool mayGeneralize)
+  Variant(Signature example, Specialization specialization, bool mayGeneralize)
       : example(std::move(example)),
-        pattern(std::move(pattern)),
-        program(std::move(program)),
+        specialization(std::move(specialization)),
         mayGeneralize(mayGeneralize) {
     ++compiledPrograms;
     ++livePrograms;
@@ -71,42 +50,25 @@ class Region::Variant {
   ~Variant() { --livePrograms; }
 
   const Signature example;
-  const ExtentPattern pattern;
-  const std::unique_ptr<const Program> program;
+  const Specialization specialization;
   // False once symbols have been tried on this form in vain.
   const bool mayGeneralize;
 };
 
 Region::Region(std::string_view transcription, Options options)
-    : graph_(read(transcription)), options_(std::move(options)), interpreter_(graph_) {}
+    : graph_(transcription),
+      options_(std::move(options)),
+      derivations_(findDerivations(graph_.graph())) {}
 
 Region::~Region() = default;
 
-void Region::checkInputCount(const Stack& inputs) const {
-  TORCH_CHECK_VALUE(inputs.size() == graph_.inputs().size(), "this gk region takes ",
-                    graph_.inputs().size(), " inputs, not ", inputs.size());
-}
-
-Stack Region::interpret(const Stack& inputs) const {
-  checkInputCount(inputs);
-  Stack outputs = std::ranges::any_of(inputs, isMeta)
-                      ? Interpreter(onMetaDevice(graph_)).run(inputs)
-                      : interpreter_.run(inputs);
-  // A conversion may have returned an input. Storages cannot be compared here, as run() does.
-  for (c10::IValue& output : outputs) {
-    const auto isOutput = [&](const c10::IValue& input) { return input.is(output); };
-    if (std::ranges::any_of(inputs, isOutput)) output = output.toTensor().clone();
-  }
-  return outputs;
-}
-
 Stack Region::run(const Stack& inputs) const {
-  checkInputCount(inputs);
+  graph_.checkInputCount(inputs);
   const at::AutoDispatchBelowADInplaceOrView belowAutograd;
   std::optional<Stack> outputs = tryFused(inputs);
   if (!outputs) {
     ++unfusedRuns;
-    outputs = interpreter_.run(inputs);
+    outputs = graph_.run(inputs);
   }
   unshare(*outputs, inputs);
   return std::move(*outputs);
@@ -120,20 +82,14 @@ std::optional<Stack> Region::tryFused(const Stack& inputs) const {
   std::shared_ptr<const Variant> variant = find(*signature);
   if (!variant) variant = specialize(*signature, inputs);
   if (!variant) return std::nullopt;
-  try {
-    Stack stack = inputs;
-    variant->program->run(stack);
-    return stack;
-  } catch (const c10::Error&) {
-    // Either sizes taken to be equal broadcast after all, or eager has an error of its own to
-    // raise.
-    return std::nullopt;
-  }
+  Stack stack = inputs;
+  if (!tryRunning(*variant->specialization.program, stack)) return std::nullopt;
+  return stack;
 }
 
 std::shared_ptr<const Region::Variant> Region::find(const Signature& signature) const {
   return variants_.findIf([&](const Variant& variant) {
-    return variant.example.form == signature.form && variant.pattern.matches(signature);
+    return variant.example.form == signature.form && variant.specialization.serves(signature);
   });
 }
 
@@ -151,37 +107,20 @@ std::shared_ptr<const Region::Variant> Region::specialize(const Signature& signa
   }
   RECORD_FUNCTION("gk::compile", c10::ArrayRef<const c10::IValue>{});
   const at::DisableRecordFunctionGuard trialRunsAreCompilation;
-  const Specializer specializer(graph_, interpreter_, options_, inputs, signature);
-  ExtentPattern pattern(examples);
-  std::unique_ptr<Program> program;
+  const Specializer specializer(graph_, options_, inputs, signature);
+  const ExtentPattern pattern(examples);
+  std::optional<Specialization> specialization;
   if (mayGeneralize && pattern.hasSymbols()) {
-    program = specializer.symbolic(pattern);
-    mayGeneralize = program != nullptr;
+    specialization = specializer.symbolic(pattern);
+    mayGeneralize = specialization.has_value();
   }
-  if (!program) {
-    pattern = ExtentPattern({&signature});
-    program = specializer.concrete();
-  }
+  if (!specialization) specialization = specializer.concrete();
 
   std::vector<int64_t> key(signature.form.begin(), signature.form.end());
   key.insert(key.end(), signature.extents.begin(), signature.extents.end());
-  return variants_.insert(std::move(key),
-                          std::make_shared<const Variant>(signature, std::move(pattern),
-                                                          std::move(program), mayGeneralize));
-}
-
-std::vector<bool> Region::differentiableOutputs(const Stack& inputs) const {
-  checkInputCount(inputs);
-  std::vector<bool> reached, outputs;
-  for (const c10::IValue& x : inputs)
-    reached.push_back(x.isTensor() && x.toTensor().requires_grad());
-  for (const Node* node : std::span(graph_.nodes()).subspan(inputs.size())) {
-    std::span<Node* const> sources = node->inputs;
-    if (node->call) sources = sources.first(differentiableOperands(*node->call, sources.size()));
-    reached.push_back(std::ranges::any_of(sources, [&](const Node* x) { return reached[x->id]; }));
-  }
-  for (const Node* output : graph_.outputs) outputs.push_back(reached[output->id]);
-  return outputs;
+  return variants_.insert(
+      std::move(key),
+      std::make_shared<const Variant>(signature, std::move(*specialization), mayGeneralize));
 }
 
 void Region::forgetPrograms() const { variants_.clear(); }

@@ -4,8 +4,9 @@
 #include <memory>
 #include <string_view>
 
-#include "operators/interpreter.h"
+#include "operators/region_graph.h"
 #include "options/options.h"
+#include "regions/derivations.h"
 #include "support/lru_cache.h"
 
 namespace gk {
@@ -26,11 +27,9 @@ class Region {
 
   // Runs fused, out of autograd's sight. The outputs share memory with nothing.
   Stack run(const Stack& inputs) const;
-  // Runs op by op, in sight of everything.
-  Stack interpret(const Stack& inputs) const;
 
-  // By output: whether gradients flow from it to an input that requires them.
-  std::vector<bool> differentiableOutputs(const Stack& inputs) const;
+  const RegionGraph& graph() const { return graph_; }
+  const std::optional<std::vector<Derivation>>& derivations() const { return derivations_; }
 
   void forgetPrograms() const;
 
@@ -43,14 +42,13 @@ class Region {
  private:
   class Variant;
 
-  void checkInputCount(const Stack& inputs) const;
   std::optional<Stack> tryFused(const Stack& inputs) const;
   std::shared_ptr<const Variant> find(const Signature& signature) const;
   std::shared_ptr<const Variant> specialize(const Signature& signature, const Stack& inputs) const;
 
-  const Graph graph_;
+  const RegionGraph graph_;
   const Options options_;
-  const Interpreter interpreter_;
+  const std::optional<std::vector<Derivation>> derivations_;
 
   // By the form and extents of the call that each was compiled for.
   mutable LruCache<std::vector<int64_t>, Variant> variants_{kMaxPrograms};

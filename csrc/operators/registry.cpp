@@ -1,10 +1,13 @@
 #include "operators/registry.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/PythonFallbackKernel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/library.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "operators/gradients.h"
@@ -68,45 +71,78 @@ IValue runFused(const Resolver& resolve, const Arguments& call) {
 }
 
 IValue runOpByOp(const Resolver& resolve, const Arguments& call) {
-  return tensorList(resolve(call.all).region->interpret(call.inputs()));
+  return tensorList(resolve(call.all).region->graph().run(call.inputs()));
+}
+
+IValue redispatch(const Arguments& call, c10::DispatchKeySet remaining) {
+  Stack stack = call.all.vec();
+  call.op.redispatchBoxed(call.keys & remaining, &stack);
+  return std::move(stack[0]);
 }
 
 IValue runBelowAutograd(const Arguments& call) {
   const at::AutoDispatchBelowADInplaceOrView belowAutograd;
-  Stack stack = call.all.vec();
-  call.op.redispatchBoxed(call.keys & c10::after_ADInplaceOrView_keyset, &stack);
-  return std::move(stack[0]);
+  return redispatch(call, c10::after_ADInplaceOrView_keyset);
+}
+
+template <typename Test>
+bool anyTensor(const Stack& inputs, Test passes) {
+  return std::ranges::any_of(inputs, [&](const IValue& input) {
+    return input.isTensor() && input.toTensor().defined() && std::invoke(passes, input.toTensor());
+  });
 }
 
 IValue runWithAutograd(const Resolver& resolve, const Arguments& call) {
-  const Stack inputs = call.inputs();
-  const auto any = [&](auto holds) {
-    return std::ranges::any_of(inputs, [&](const IValue& input) {
-      return input.isTensor() && input.toTensor().defined() && holds(input.toTensor());
-    });
-  };
-  if (any([](const at::Tensor& x) { return x._fw_grad(0).defined(); })) {
+  Stack inputs = call.inputs();
+  if (anyTensor(inputs, [](const at::Tensor& x) { return x._fw_grad(0).defined(); })) {
     return runOpByOp(resolve, call);
   }
-  if (!c10::GradMode::is_enabled() || !any(std::mem_fn(&at::Tensor::requires_grad))) {
+  if (!c10::GradMode::is_enabled() || !anyTensor(inputs, &at::Tensor::requires_grad)) {
     return runBelowAutograd(call);
   }
   const Invocation invocation = resolve(call.all);
+  const auto& derivations = invocation.region->derivations();
   // Autograd refuses to save an inference tensor.
-  if (!invocation.mayRecompute || any(std::mem_fn(&at::Tensor::is_inference))) {
+  if (!invocation.mayRecompute || !derivations || anyTensor(inputs, &at::Tensor::is_inference)) {
     return runOpByOp(resolve, call);
   }
-  return recordRegion(invocation.region, inputs,
-                      [&] { return runBelowAutograd(call).toTensorVector(); });
+  invocation.region->graph().checkInputCount(inputs);
+  std::vector<at::Tensor> outputs = runBelowAutograd(call).toTensorVector();
+  recordGradients(*derivations, std::move(inputs), outputs);
+  return outputs;
 }
 
-// Autocast and function transforms treat each op in its own way, so they see the region op by op.
+// Fake and functional tensors are subclasses too, but tracing is to keep the operator whole.
+bool isTracing() {
+  using Key = c10::impl::TorchDispatchModeKey;
+  return std::ranges::any_of(std::array{Key::FAKE, Key::PROXY, Key::FUNCTIONAL}, [](Key key) {
+    return c10::impl::TorchDispatchModeTLS::get_mode(key).has_value();
+  });
+}
+
+// The first stop of a call that Python may intercept. A subclass has rules for ATen's ops alone.
+IValue runWithPython(const Resolver& resolve, const Arguments& call) {
+  const auto isSubclass = [](const at::Tensor& x) { return x.key_set().has(DispatchKey::Python); };
+  if (!resolve(call.all).showsToModes || (!isTracing() && anyTensor(call.inputs(), isSubclass))) {
+    return runOpByOp(resolve, call);
+  }
+  // As PyTorch's own kernel for this key does.
+  const at::impl::MaybeSetTLSOnEntryGuard entry;
+  return redispatch(call, {c10::DispatchKeySet::FULL_AFTER, DispatchKey::PythonTLSSnapshot});
+}
+
+// Autocast, function transforms and nested tensors treat each op in their own way, so they see the
+// region op by op.
 constexpr std::pair<DispatchKey, Implementation> kKernels[] = {
     {DispatchKey::CPU, runFused},
     {DispatchKey::CUDA, runFused},
     {DispatchKey::Meta, runOpByOp},
     {DispatchKey::CompositeExplicitAutograd, runOpByOp},
     {DispatchKey::Autograd, runWithAutograd},
+    {DispatchKey::PythonTLSSnapshot, runWithPython},
+    {DispatchKey::NestedTensorCPU, runOpByOp},
+    {DispatchKey::NestedTensorCUDA, runOpByOp},
+    {DispatchKey::AutogradNestedTensor, runOpByOp},
     {DispatchKey::AutocastCPU, runOpByOp},
     {DispatchKey::AutocastCUDA, runOpByOp},
     {DispatchKey::FuncTorchDynamicLayerFrontMode, runOpByOp},

@@ -17,6 +17,8 @@ struct Invocation {
   // Whether the inputs keep their values until the backward pass. If not, a call that needs
   // gradients runs op by op.
   bool mayRecompute;
+  // Whether a dispatch mode may see the call itself, and not each op of the region.
+  bool showsToModes = true;
 };
 
 // Registers an operator for good. Its list arguments, joined, are the region's inputs, and it

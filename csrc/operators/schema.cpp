@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "aten/facts.h"
+#include "operators/effects.h"
 #include "regions/vocabulary.h"
 #include "support/error.h"
 
@@ -83,15 +83,10 @@ std::string misfit(const Call& call, const c10::Argument& formal) {
              formal.real_type()->str());
 }
 
-bool hasEffect(const c10::OperatorHandle& op, const Call& call) {
-  return op.schema().is_mutable() || op.schema().returns().empty() ||
-         (op.hasTag(at::Tag::nondeterministic_seeded) && !isIdleDropout(call));
-}
-
 Call completed(Call call) {
-  const c10::OperatorHandle op = findOperator(call.target);
-  if (hasEffect(op, call)) throw BadInput("it may not call ", call.target);
-  const c10::FunctionSchema& schema = op.schema();
+  const c10::FunctionSchema& schema = findOperator(call.target).schema();
+  deriveEffects(schema, call);
+  if (call.effect != Effect::None) throw BadInput("it may not call ", call.target);
   const std::vector<c10::Argument>& formals = schema.arguments();
   const size_t given = call.arguments.size();
   for (size_t i = given; i < formals.size() && formals[i].default_value(); ++i) {
@@ -106,8 +101,6 @@ Call completed(Call call) {
       continue;
     throw BadInput(misfit(call, formals[i]));
   }
-  call.aliases = hasUndeclaredAlias(call.target) ||
-                 std::ranges::any_of(schema.returns(), &c10::Argument::alias_info);
   return call;
 }
 

@@ -52,6 +52,8 @@ void describeTensor(const at::Tensor& tensor, Signature& signature) {
   const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
   signature.form.append(
       {static_cast<int64_t>(tensor.scalar_type()), tensor.get_device(), tensor.dim()});
+  // Ops on images go by this, which even the stride of a dimension of size 1 can decide.
+  signature.form.push_back(static_cast<int64_t>(tensor.suggest_memory_format()));
   for (const int64_t size : sizes) {
     if (size >= kMinExtent) signature.extents.push_back(size);
   }
@@ -153,18 +155,23 @@ bool ExtentPattern::hasSymbols() const {
   return std::ranges::any_of(entries_, [](const Entry& entry) { return entry.symbol.has_value(); });
 }
 
-Size ExtentPattern::sizeAt(size_t position) const {
-  const Entry& entry = entries_[position];
-  if (!entry.symbol) return entry.example;
-  return Size(
-      Symbol{.name = str('s', *entry.symbol), .range = {.min = kMinExtent}, .hint = entry.example});
+Sizes ExtentPattern::sizes() const {
+  Sizes sizes;
+  for (const auto& [example, symbol] : entries_) {
+    sizes.push_back(
+        symbol
+            ? Size(Symbol{.name = str('s', *symbol), .range = {.min = kMinExtent}, .hint = example})
+            : example);
+  }
+  return sizes;
 }
 
 Graph ExtentPattern::apply(const Graph& region, c10::ArrayRef<IValue> inputs) const {
   Graph typed = region.clone();
   std::map<int, Argument> literals;
+  const Sizes extents = sizes();
   size_t position = 0;
-  const auto nextExtent = [&] { return sizeAt(position++); };
+  const auto nextExtent = [&] { return extents[position++]; };
   for (Node* node : typed.inputs()) {
     const IValue& input = inputs[node->id];
     if (isWrappedNumber(input)) {

@@ -32,6 +32,8 @@ class ExtentPattern {
 
   bool matches(const Signature& signature) const;
   bool hasSymbols() const;
+  // Of each extent.
+  Sizes sizes() const;
   // `region` with types on its inputs, and with arguments that have no type written into its calls.
   Graph apply(const Graph& region, c10::ArrayRef<c10::IValue> inputs) const;
 
@@ -41,8 +43,6 @@ class ExtentPattern {
     // The first extent that has the same symbol, or none for a constant.
     std::optional<size_t> symbol;
   };
-
-  Size sizeAt(size_t position) const;
 
   std::vector<Entry> entries_;
 };

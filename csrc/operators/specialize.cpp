@@ -21,17 +21,41 @@ bool isLaidOutAs(const Type& type, const Type& model) {
   return true;
 }
 
+size_t callsLeftIn(const Graph& expanded) {
+  Graph graph = expanded.clone();
+  graph.removeDeadNodes();
+  return std::ranges::count_if(graph.nodes(),
+                               [](const Node* node) { return node->call && !node->call->aliases; });
+}
+
+// The CPU's allocator has no class of error to itself.
+bool isOutOfMemory(const c10::Error& error) {
+  return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
+         error.msg().find("can't allocate memory") != std::string::npos;
+}
+
 }  // namespace
 
-Specializer::Specializer(const Graph& region, const Interpreter& interpreter,
-                         const Options& options, const Stack& inputs, const Signature& signature)
-    : region_(region),
+bool tryRunning(const Program& program, Stack& stack) {
+  try {
+    program.run(stack);
+    return true;
+  } catch (const c10::Error& error) {
+    if (isOutOfMemory(error)) throw;
+    return false;
+  }
+}
+
+Specializer::Specializer(const RegionGraph& region, const Options& options, const Stack& inputs,
+                         const Signature& signature)
+    : region_(region.graph()),
       options_(options),
       inputs_(inputs),
-      observed_(ExtentPattern({&signature}).apply(region, inputs)) {
+      exactPattern_({&signature}),
+      observed_(exactPattern_.apply(region_, inputs)) {
   // By node id. What this call showed of such a value may not hold for the next.
-  std::vector<bool> dependsOnData(region.size());
-  interpreter.run(inputs, [&](const Node& original, const c10::IValue& value) {
+  std::vector<bool> dependsOnData(region_.size());
+  region.run(inputs, [&](const Node& original, const c10::IValue& value) {
     Node& node = *observed_.nodes()[original.id];
     if (node.op == Op::Input) return;
     dependsOnData[node.id] =
@@ -41,31 +65,28 @@ Specializer::Specializer(const Graph& region, const Interpreter& interpreter,
   });
 }
 
-std::unique_ptr<Program> Specializer::concrete() const {
-  return std::make_unique<Program>(observed_.clone(), options_);
+Specialization Specializer::concrete() const {
+  return {exactPattern_, {}, std::make_unique<Program>(observed_.clone(), options_)};
 }
 
-std::unique_ptr<Program> Specializer::symbolic(const ExtentPattern& pattern) const {
+std::optional<Specialization> Specializer::symbolic(const ExtentPattern& pattern) const {
   Graph graph = pattern.apply(region_, inputs_);
-  if (callsLeftIn(graph.clone()) > callsLeftIn(observed_.clone())) return nullptr;
+  const Graph primitives = expanded(graph);
+  if (callsLeftIn(primitives) > callsLeftIn(expanded(observed_))) return std::nullopt;
   auto program = std::make_unique<Program>(std::move(graph), options_);
-  return givesObservedTypes(*program) ? std::move(program) : nullptr;
+  if (!givesObservedTypes(*program)) return std::nullopt;
+  return Specialization{pattern, LayoutGuards(primitives, pattern.sizes()), std::move(program)};
 }
 
-size_t Specializer::callsLeftIn(Graph graph) const {
-  expand(graph, options_);
-  graph.removeDeadNodes();
-  return std::ranges::count_if(graph.nodes(),
-                               [](const Node* node) { return node->call && !node->call->aliases; });
+Graph Specializer::expanded(const Graph& graph) const {
+  Graph copy = graph.clone();
+  expand(copy, options_);
+  return copy;
 }
 
 bool Specializer::givesObservedTypes(const Program& program) const {
   Stack results = inputs_;
-  try {
-    program.run(results);
-  } catch (const c10::Error&) {
-    return false;
-  }
+  if (!tryRunning(program, results)) return false;
   return std::ranges::equal(results, observed_.outputs, [](const auto& result, const Node* model) {
     return !model->type.isTensor() || isLaidOutAs(concreteTypeOf(result), model->type);
   });

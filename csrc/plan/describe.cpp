@@ -34,6 +34,17 @@ void addOrigins(StepDescription& box, const std::vector<const Node*>& nodes) {
   }
 }
 
+StepDescription boxOfCall(const Node& node) {
+  const Call& call = *node.call;
+  const bool onHost = call.target.starts_with("py.") || call.target.starts_with("aten.sym_") ||
+                      call.target == "aten._assert_scalar.default";
+  StepDescription box{onHost ? Kind::Host : Kind::Fallback,
+                      call.standsIn ? node.origin->op : call.target};
+  if (!onHost) box.reason = call.reason;
+  addOrigins(box, {&node});
+  return box;
+}
+
 StepDescription boxOf(const Plan& plan, const Step& step) {
   if (step.kind == Step::Kind::Return) return {Kind::Output, "output"};
   if (step.kind == Step::Kind::Input) return {Kind::Input, step.node->name};
@@ -43,14 +54,7 @@ StepDescription boxOf(const Plan& plan, const Step& step) {
     addOrigins(box, {step.node->body->nodes().begin(), step.node->body->nodes().end()});
     return box;
   }
-  const Call& call = *step.node->call;
-  const bool onHost = call.target.starts_with("py.") || call.target.starts_with("aten.sym_") ||
-                      call.target == "aten._assert_scalar.default";
-  StepDescription box{onHost ? Kind::Host : Kind::Fallback,
-                      call.standsIn ? step.node->origin->op : call.target};
-  if (!onHost) box.reason = call.reason;
-  addOrigins(box, {step.node});
-  return box;
+  return boxOfCall(*step.node);
 }
 
 void addTypes(StepDescription& box, const Step& step) {
@@ -95,6 +99,27 @@ Description describe(const Plan& plan,
     if (step.kind == Step::Kind::Kernel) complete(step, box);
     boxes.push_back(std::move(box));
   }
+  return boxes;
+}
+
+Description describeUnfused(const Graph& transcription, const std::string& reason) {
+  Description boxes;
+  std::vector<int> boxOfNode;
+  const auto add = [&](StepDescription box, const std::vector<Node*>& operands) {
+    if (box.kind == Kind::Fallback) box.reason = reason;
+    for (const Node* operand : operands) addOnce(box.inputs, boxOfNode[operand->id]);
+    boxes.push_back(std::move(box));
+    return static_cast<int>(boxes.size()) - 1;
+  };
+  for (const Node* node : transcription.nodes()) {
+    if (node->op == Op::Item) {
+      boxOfNode.push_back(boxOfNode[node->input(0)->id]);
+      continue;
+    }
+    StepDescription box = node->call ? boxOfCall(*node) : StepDescription{Kind::Input, node->name};
+    boxOfNode.push_back(add(std::move(box), node->inputs));
+  }
+  add({Kind::Output, "output"}, transcription.outputs);
   return boxes;
 }
 

@@ -15,10 +15,4 @@ Plan makePlan(Graph graph, const Options& options) {
   return plan;
 }
 
-Plan makeUnfusedPlan(Graph transcription) {
-  for (Node* node : transcription.nodes()) node->type = {};
-  transcription.requirements.clear();
-  return makePlan(std::move(transcription), Options{});
-}
-
 }  // namespace gk

@@ -139,9 +139,6 @@ struct Plan {
 // Takes what fuse() leaves. Throws Unsupported if a size is needed before anything defines it.
 Plan makePlan(Graph graph, const Options& options);
 
-// A plan that trusts no type, so that any input goes to ATen as it is.
-Plan makeUnfusedPlan(Graph transcription);
-
 // Packets, links and segments, for dump_as_text.
 std::string toText(const Plan& plan);
 

@@ -1,8 +1,10 @@
 #include "python/operators.h"
 
+#include <ATen/core/function_schema.h>
 #include <pybind11/stl.h>
 
 #include "ir/text.h"
+#include "operators/effects.h"
 #include "operators/registry.h"
 #include "regions/partition.h"
 
@@ -11,10 +13,18 @@ namespace py = pybind11;
 namespace gk {
 
 void bindOperators(py::module_& module) {
-  py::enum_<Carrier>(module, "Carrier")
-      .value("TENSOR", Carrier::Tensor)
-      .value("INTEGER", Carrier::Integer)
-      .value("NONE", Carrier::None);
+  // A call's effect, as the text form spells it, and whether it returns an alias.
+  module.def("effects_of", [](const std::string& target, const c10::FunctionSchema& schema) {
+    constexpr const char* kNames[] = {"", "ordered", "barrier"};
+    Call call{target};
+    deriveEffects(schema, call);
+    return std::pair(kNames[static_cast<int>(call.effect)], call.aliases);
+  });
+
+  py::enum_<ValueKind>(module, "ValueKind")
+      .value("TENSOR", ValueKind::Tensor)
+      .value("INTEGER", ValueKind::Integer)
+      .value("OTHER", ValueKind::Other);
 
   py::class_<Outline>(module, "Outline")
       .def_readonly("tensors", &Outline::tensors)
@@ -26,13 +36,13 @@ void bindOperators(py::module_& module) {
   py::class_<Partition>(module, "Partition")
       .def_readonly("regions", &Partition::regions)
       .def_readonly("order", &Partition::order)
-      .def_readonly("has_secret_writes", &Partition::hasSecretWrites);
+      .def_readonly("has_undeclared_writes", &Partition::hasUndeclaredWrites);
 
-  module.def("partition", [](const std::string& text, const std::vector<Carrier>& carriers,
-                             const Options& options) {
+  module.def("partition", [](const std::string& text, const std::vector<ValueKind>& kinds,
+                             const Options& options, bool mayNeedGradients) {
     const Graph graph = parseGraph(text);
-    if (carriers.size() != graph.size()) throw py::value_error("each node needs one carrier");
-    return partition(graph, carriers, Scope::Clusters, options);
+    if (kinds.size() != graph.size()) throw py::value_error("each node needs one kind");
+    return partition(graph, kinds, {.mayNeedGradients = mayNeedGradients}, options);
   });
 
   py::class_<OperatorLease, std::shared_ptr<OperatorLease>>(module, "OperatorLease")

@@ -34,7 +34,7 @@ std::string nameOf(const Graph& graph, std::span<const Role> roles, std::span<co
   std::vector<std::string> words{"fused"};
   for (const int id : members) {
     const Node& node = *graph.nodes()[id];
-    if (roles[id] != Role::Work || !node.call || words.size() > kMaxOpsInName) continue;
+    if (roles[id] != Role::Computed || !node.call || words.size() > kMaxOpsInName) continue;
     std::string word = flagNameOf(node.call->target);
     if (std::ranges::count(words, word) == 0) words.push_back(std::move(word));
   }
@@ -50,15 +50,15 @@ std::vector<int> Outline::inputs() const {
   return all;
 }
 
-void findInputs(const Graph& graph, std::span<const Carrier> carriers, Outline& outline) {
+void findInputs(const Graph& graph, std::span<const ValueKind> kinds, Outline& outline) {
   std::unordered_set<int> seen(outline.members.begin(), outline.members.end());
   for (const int id : outline.members) {
     for (const Node* operand : graph.nodes()[id]->inputs) {
       if (!seen.insert(operand->id).second) continue;
-      const Carrier carrier = carriers[operand->id];
-      (carrier == Carrier::Tensor    ? outline.tensors
-       : carrier == Carrier::Integer ? outline.integers
-                                     : outline.reals)
+      const ValueKind kind = kinds[operand->id];
+      (kind == ValueKind::Tensor    ? outline.tensors
+       : kind == ValueKind::Integer ? outline.integers
+                                    : outline.reals)
           .push_back(operand->id);
     }
   }

@@ -13,7 +13,7 @@ struct Outline {
   std::vector<int> tensors, integers, reals;
   // Fresh tensors, each.
   std::vector<int> outputs;
-  // In the graph's order, with the Light nodes that it copies.
+  // In the graph's order, with the nodes that it copies.
   std::vector<int> members;
   // Says what it fuses, as in "fused_add_layer_norm".
   std::string name;
@@ -23,7 +23,7 @@ struct Outline {
 };
 
 // Fills in the three lists of inputs from the members.
-void findInputs(const Graph& graph, std::span<const Carrier> carriers, Outline& outline);
+void findInputs(const Graph& graph, std::span<const ValueKind> kinds, Outline& outline);
 
 // Fills in the name and the transcription. Equal computations get equal text.
 void transcribe(const Graph& graph, std::span<const Role> roles, Outline& outline);

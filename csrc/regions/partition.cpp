@@ -13,15 +13,15 @@ namespace {
 // Keeps a region's text far below the format's limits.
 constexpr size_t kMaxOperandsPerStretch = 8192;
 
-// A stretch runs from one barrier to the next. Within it, a stage starts after each foreign node
-// that reads the stage before. A path between two nodes of one stage therefore never leaves that
-// stage, which makes its connected parts convex.
+// A stretch runs from one barrier to the next. Within it, a level starts after each outside node
+// that reads the level before. A path between two nodes of one level therefore never leaves that
+// level, which makes its connected parts convex.
 struct Place {
   int stretch = 0;
-  // The first stage that can hold the node or, if it is foreign, read it.
-  int stage = 0;
-  // The stage of a foreign node that reads it.
-  int stageOfReader = 0;
+  // The first level that can hold the node or, if it stays outside, read it.
+  int level = 0;
+  // The level of an outside node that reads it.
+  int levelOfReader = 0;
 };
 
 std::vector<Place> findPlaces(const Graph& graph, std::span<const Role> roles) {
@@ -39,11 +39,11 @@ std::vector<Place> findPlaces(const Graph& graph, std::span<const Role> roles) {
     for (const Node* input : node->inputs) {
       const Place& source = places[input->id];
       if (source.stretch != stretch) continue;
-      place.stage = std::max(place.stage, source.stage);
-      place.stageOfReader = std::max(place.stageOfReader, source.stageOfReader);
+      place.level = std::max(place.level, source.level);
+      place.levelOfReader = std::max(place.levelOfReader, source.levelOfReader);
     }
-    if (role == Role::Work) place.stageOfReader = place.stage + 1;
-    if (role == Role::Foreign) place.stage = place.stageOfReader;
+    if (role == Role::Computed) place.levelOfReader = place.level + 1;
+    if (role == Role::Outside) place.level = place.levelOfReader;
   }
   return places;
 }
@@ -65,14 +65,14 @@ class DisjointSets {
 
 class Partitioner {
  public:
-  Partitioner(const Graph& graph, std::span<const Carrier> carriers, std::vector<Role> roles)
+  Partitioner(const Graph& graph, std::span<const ValueKind> kinds, std::vector<Role> roles)
       : graph_(graph),
-        carriers_(carriers),
+        kinds_(kinds),
         count_(static_cast<int>(graph.size())),
         roles_(std::move(roles)),
         places_(findPlaces(graph, roles_)),
-        steps_(count_) {
-    std::iota(steps_.begin(), steps_.end(), 0);
+        entryOf_(count_) {
+    std::iota(entryOf_.begin(), entryOf_.end(), 0);
   }
 
   Partition run() && {
@@ -80,13 +80,15 @@ class Partitioner {
     const std::vector<bool> needed = findNeeded();
     for (Outline& region : regions_) {
       std::ranges::copy_if(region.members, std::back_inserter(region.outputs),
-                           [&](int id) { return needed[id] && roles_[id] == Role::Work; });
+                           [&](int id) { return needed[id] && roles_[id] == Role::Computed; });
       transcribe(graph_, roles_, region);
     }
     std::vector<int> order = schedule(needed);
-    const auto writesSecretly = [](const Node* x) { return x->call && secretlyMutates(*x->call); };
+    const auto writesUndeclared = [](const Node* x) {
+      return x->call && hasUndeclaredWrite(*x->call);
+    };
     return {std::move(regions_), std::move(order),
-            std::ranges::any_of(graph_.nodes(), writesSecretly)};
+            std::ranges::any_of(graph_.nodes(), writesUndeclared)};
   }
 
  private:
@@ -94,7 +96,7 @@ class Partitioner {
     DisjointSets sets(count_);
     std::map<int, std::set<int>> copies;
     for (const Node* work : graph_.nodes()) {
-      if (roles_[work->id] != Role::Work) continue;
+      if (roles_[work->id] != Role::Computed) continue;
       const Place& place = places_[work->id];
       std::set<int>& reached = copies[work->id] = {work->id};
       for (std::vector<Node*> pending = work->inputs; !pending.empty();) {
@@ -102,8 +104,9 @@ class Partitioner {
         pending.pop_back();
         const int id = source->id;
         if (places_[id].stretch != place.stretch) continue;
-        if (roles_[id] == Role::Work && places_[id].stage == place.stage) sets.merge(id, work->id);
-        if (roles_[id] == Role::Light && reached.insert(id).second) {
+        if (roles_[id] == Role::Computed && places_[id].level == place.level)
+          sets.merge(id, work->id);
+        if (roles_[id] == Role::Copied && reached.insert(id).second) {
           pending.insert(pending.end(), source->inputs.begin(), source->inputs.end());
           addItemsOf(*source, reached);
         }
@@ -124,11 +127,11 @@ class Partitioner {
 
   void addRegion(const std::set<int>& members) {
     Outline region{.members = {members.begin(), members.end()}};
-    findInputs(graph_, carriers_, region);
+    findInputs(graph_, kinds_, region);
     // The dispatcher picks an operator's kernel by its tensors.
     if (region.tensors.empty()) return;
     for (const int id : members) {
-      if (roles_[id] == Role::Work) steps_[id] = count_ + static_cast<int>(regions_.size());
+      if (roles_[id] == Role::Computed) entryOf_[id] = count_ + static_cast<int>(regions_.size());
     }
     regions_.push_back(std::move(region));
   }
@@ -141,38 +144,38 @@ class Partitioner {
       for (const int id : region.inputs()) needed[id] = true;
     }
     for (int id = count_ - 1; id >= 0; --id) {
-      if (steps_[id] != id || (roles_[id] == Role::Light && !needed[id])) continue;
+      if (entryOf_[id] != id || (roles_[id] == Role::Copied && !needed[id])) continue;
       needed[id] = true;
       for (const Node* input : graph_.nodes()[id]->inputs) needed[input->id] = true;
     }
     return needed;
   }
 
-  std::vector<int> readsOf(int step) const {
-    if (step >= count_) return regions_[step - count_].inputs();
+  std::vector<int> readsOf(int entry) const {
+    if (entry >= count_) return regions_[entry - count_].inputs();
     std::vector<int> reads;
-    for (const Node* input : graph_.nodes()[step]->inputs) reads.push_back(input->id);
+    for (const Node* input : graph_.nodes()[entry]->inputs) reads.push_back(input->id);
     return reads;
   }
 
-  // Of the steps that are ready, takes the one that came first. No step waits for one of a later
+  // Of the entries that are ready, takes the one that came first. No entry waits for one of a later
   // stretch, so barriers keep their places.
   std::vector<int> schedule(const std::vector<bool>& needed) const {
-    std::set<int> steps;
+    std::set<int> entries;
     for (int id = 0; id < count_; ++id) {
-      if (needed[id]) steps.insert(steps_[id]);
+      if (needed[id]) entries.insert(entryOf_[id]);
     }
     std::vector<std::vector<int>> readers(count_ + regions_.size());
     std::vector<size_t> waits(readers.size());
     std::set<std::pair<int, int>> ready;
-    const auto release = [&](int step) {
-      ready.emplace(step < count_ ? step : regions_[step - count_].members.back(), step);
+    const auto release = [&](int entry) {
+      ready.emplace(entry < count_ ? entry : regions_[entry - count_].members.back(), entry);
     };
-    for (const int step : steps) {
-      const std::vector<int> reads = readsOf(step);
-      for (const int id : reads) readers[steps_[id]].push_back(step);
-      waits[step] = reads.size();
-      if (reads.empty()) release(step);
+    for (const int entry : entries) {
+      const std::vector<int> reads = readsOf(entry);
+      for (const int id : reads) readers[entryOf_[id]].push_back(entry);
+      waits[entry] = reads.size();
+      if (reads.empty()) release(entry);
     }
     std::vector<int> order;
     while (!ready.empty()) {
@@ -185,20 +188,20 @@ class Partitioner {
   }
 
   const Graph& graph_;
-  const std::span<const Carrier> carriers_;
+  const std::span<const ValueKind> kinds_;
   const int count_;
   const std::vector<Role> roles_;
   const std::vector<Place> places_;
   // By node id: the entry of Partition::order that makes the value.
-  std::vector<int> steps_;
+  std::vector<int> entryOf_;
   std::vector<Outline> regions_;
 };
 
 }  // namespace
 
-Partition partition(const Graph& graph, std::span<const Carrier> carriers, Scope scope,
+Partition partition(const Graph& graph, std::span<const ValueKind> kinds, Scope scope,
                     const Options& options) {
-  return Partitioner(graph, carriers, assignRoles(graph, carriers, scope, options)).run();
+  return Partitioner(graph, kinds, assignRoles(graph, kinds, scope, options)).run();
 }
 
 }  // namespace gk

@@ -11,15 +11,15 @@ struct Partition {
   // index of a region. Nodes that it leaves out have no user left.
   std::vector<int> order;
   // Whether a call writes to a tensor without its schema, or autograd, knowing.
-  bool hasSecretWrites;
+  bool hasUndeclaredWrites;
 };
 
-// Finds the largest regions that can each run as one step. None reaches across a call that has an
+// Finds the largest regions that can each run as one call. None reaches across a call that has an
 // effect, so mutation needs no alias analysis.
 //
 // `graph` is a front end's whole graph, as untyped calls and items. Each item follows its tuple
 // directly. What the front end cannot spell is a call of an unknown target on the same operands.
-Partition partition(const Graph& graph, std::span<const Carrier> carriers, Scope scope,
+Partition partition(const Graph& graph, std::span<const ValueKind> kinds, Scope scope,
                     const Options& options);
 
 }  // namespace gk

@@ -8,27 +8,31 @@
 
 namespace gk {
 
-// The list of an operator's arguments in which a value can travel.
-enum class Carrier : uint8_t { Tensor, Integer, Real, None };
+// The list of an operator's arguments that a value goes into. There is none for Other.
+enum class ValueKind : uint8_t { Tensor, Integer, Real, Other };
 
-// Whether a region takes in matmuls, besides the other calls that have expanders.
-enum class Scope : uint8_t { Clusters, ClustersAndMatmuls };
+// What a front end asks of its regions.
+struct Scope {
+  bool takesMatmuls = false;
+  // False where autograd has already done its work on the graph.
+  bool mayNeedGradients = true;
+};
 
 enum class Role : uint8_t {
   // Computes fresh tensors, in exactly one region.
-  Work,
+  Computed,
   // A view, a size or a constant tensor. Each region that needs it gets a copy, and the original
   // stays for other users. No region returns one, so aliasing is the same before and after.
-  Light,
+  Copied,
   // Stays outside, and may move.
-  Foreign,
+  Outside,
   // Stays outside, and nothing moves across it.
   Barrier,
 };
 
-// By node id, as is `carriers`. An in-place op or a conversion counts as Work where nothing can
+// By node id, as is `kinds`. An in-place op or a conversion counts as Computed where nothing can
 // observe its operand.
-std::vector<Role> assignRoles(const Graph& graph, std::span<const Carrier> carriers, Scope scope,
+std::vector<Role> assignRoles(const Graph& graph, std::span<const ValueKind> kinds, Scope scope,
                               const Options& options);
 
 }  // namespace gk

@@ -22,7 +22,7 @@ bool castsToInteger(const Call& call) {
 }  // namespace
 
 bool isOrdinaryAtenCall(const Call& call) {
-  return call.target.starts_with("aten.") && !opensFile(call.target) && !secretlyMutates(call);
+  return call.target.starts_with("aten.") && !opensFile(call.target) && !hasUndeclaredWrite(call);
 }
 
 bool isIdleDropout(const Call& call) {
@@ -38,7 +38,7 @@ bool isRegionCall(const Call& call) {
   return expander && !expander->traits.random && expander->traits.family.empty();
 }
 
-bool secretlyMutates(const Call& call) {
+bool hasUndeclaredWrite(const Call& call) {
   constexpr size_t kMean = 3, kVariance = 4, kTraining = 5;
   const bool hasStatistics = !argumentIs(call, kMean, {}) || !argumentIs(call, kVariance, {});
   return updatesRunningStatistics(call.target) && hasStatistics &&

@@ -17,7 +17,7 @@ bool isIdleDropout(const Call& call);
 bool isRegionCall(const Call& call);
 
 // Whether it writes to an operand although its schema does not say so.
-bool secretlyMutates(const Call& call);
+bool hasUndeclaredWrite(const Call& call);
 
 // How many of a call's operands, from the first on, its result can be differentiated by.
 size_t differentiableOperands(const Call& call, size_t operands);

@@ -28,6 +28,11 @@ class BoundCall {
   virtual c10::IValue run(Operands operands, std::vector<c10::IValue>& stack) const = 0;
 };
 
+// The results of a call that has several.
+inline c10::ArrayRef<c10::IValue> elementsOf(const c10::IValue& sequence) {
+  return sequence.isTuple() ? sequence.toTupleRef().elements().asArrayRef() : sequence.toListRef();
+}
+
 // Whether autograd sees a call of one of ATen's own operators.
 enum class Autograd : uint8_t { Skipped, Recording };
 

@@ -50,12 +50,6 @@ const char* mismatchOfKind(const Type& type, const IValue& value) {
   return value.toTensor().dim() == type.rank() ? nullptr : "has another rank";
 }
 
-IValue elementOf(const IValue& sequence, int index) {
-  const c10::ArrayRef<IValue> elements =
-      sequence.isTuple() ? sequence.toTupleRef().elements().asArrayRef() : sequence.toListRef();
-  return elements.at(index);
-}
-
 std::string opOf(const Step& step) {
   const Node* call = step.node;
   while (call->op == Op::Item) call = call->input(0);
@@ -175,7 +169,7 @@ class Executor::Frame {
       case Step::Kind::View:
         return set(step, viewOf(tensorIn(step.operands[0]), step.results[0], slots_));
       case Step::Kind::Item:
-        return setExternal(step, elementOf(registers_[step.operands[0]], step.node->dims[0]));
+        return setExternal(step, elementsOf(registers_[step.operands[0]]).at(step.node->dims[0]));
       case Step::Kind::Call:
         allowInterrupt();
         return call(step, *executor_.calls_[index]);

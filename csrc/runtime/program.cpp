@@ -2,6 +2,8 @@
 
 #include <ATen/core/ivalue.h>
 #include <c10/core/DefaultDtype.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/TypeCast.h>
 
 #include <algorithm>
@@ -11,9 +13,11 @@
 #include "ir/text.h"
 #include "passes/eager_strides.h"
 #include "passes/pipeline.h"
+#include "plan/describe.h"
 #include "runtime/allocator.h"
 #include "runtime/executor.h"
 #include "runtime/frozen_weights.h"
+#include "runtime/interpreter.h"
 #include "runtime/libraries.h"
 #include "support/error.h"
 #include "support/fork_safe_mutex.h"
@@ -83,16 +87,17 @@ class Program::State {
 
   void runUnfused(Stack& stack, InterruptCheck checkInterrupt) {
     const AllocationScope pooled(lease());
-    unfused().run(stack, checkInterrupt);
+    const c10::NoGradGuard noGrad;
+    // The transcription already holds autocast's casts.
+    const c10::impl::ExcludeDispatchKeyGuard noAutocast(c10::autocast_dispatch_keyset);
+    Interpreter::Observer observer;
+    if (checkInterrupt) observer.beforeCall = [&](auto&&...) { checkInterrupt(); };
+    stack = unfused().run(std::move(stack), observer);
   }
 
   Description describe() {
     if (!failed_ && !lastCallMisfitted_) return fused_->describe();
-    Description steps = unfused().describe();
-    for (StepDescription& step : steps) {
-      if (step.kind == StepDescription::Kind::Fallback) step.reason = unfusedReason();
-    }
-    return steps;
+    return describeUnfused(transcription_, unfusedReason());
   }
 
   std::string unfusedReason() {
@@ -141,9 +146,9 @@ class Program::State {
     TORCH_WARN("torch_gk runs a graph through ATen because ", reason);
   }
 
-  const Executor& unfused() {
+  const Interpreter& unfused() {
     const std::lock_guard lock(mutex_);
-    if (!unfused_) unfused_.emplace(makeUnfusedPlan(transcription_.clone()), Options{});
+    if (!unfused_) unfused_.emplace(transcription_.clone(), Autograd::Skipped);
     return *unfused_;
   }
 
@@ -153,7 +158,8 @@ class Program::State {
   std::optional<PoolLease> lease_;
   const Graph transcription_;
   const Options options_;
-  std::optional<Executor> fused_, unfused_;
+  std::optional<Executor> fused_;
+  std::optional<Interpreter> unfused_;
   std::optional<FrozenWeights> frozen_;
   ForkSafeMutex mutex_;
   std::atomic<bool> failed_ = false, lastCallMisfitted_ = false;

@@ -34,18 +34,17 @@ class BlockRewriter {
         recompute_(recompute),
         source_(transcribe(block)) {}
 
-  // Returns whether the block has secret writes.
+  // Returns whether the block has undeclared writes.
   bool run(const Options& options) {
-    const Partition cut =
-        partition(source_.graph, source_.carriers, Scope::ClustersAndMatmuls, options);
+    const Partition cut = partition(source_.graph, source_.kinds, {.takesMatmuls = true}, options);
     const ts::WithInsertPoint atEnd(&block_);
     const int count = static_cast<int>(source_.graph.size());
-    for (const int step : cut.order) {
-      if (step >= count) {
-        emit(cut.regions[step - count]);
+    for (const int entry : cut.order) {
+      if (entry >= count) {
+        emit(cut.regions[entry - count]);
         continue;
       }
-      for (ts::Node* node : std::exchange(source_.statements[step], {})) {
+      for (ts::Node* node : std::exchange(source_.statements[entry], {})) {
         node->moveBefore(block_.return_node());
       }
     }
@@ -53,7 +52,7 @@ class BlockRewriter {
       const std::vector<ts::Node*>& replaced = source_.statements[id];
       std::for_each(replaced.rbegin(), replaced.rend(), std::mem_fn(&ts::Node::destroy));
     }
-    return cut.hasSecretWrites;
+    return cut.hasUndeclaredWrites;
   }
 
  private:

@@ -57,7 +57,9 @@ class RegionCache {
       "run(str transcription, Tensor?[] tensors, int[] integers, float[] reals, bool recompute)"
       " -> Tensor[]",
       [cache = std::make_shared<RegionCache>()](c10::ArrayRef<c10::IValue> arguments) {
-        return Invocation{cache->find(arguments.front().toString()), arguments.back().toBool()};
+        // Python could not pass the call on: it reads a trace's constant tensors as numbers.
+        return Invocation{cache->find(arguments.front().toString()), arguments.back().toBool(),
+                          /*showsToModes=*/false};
       });
   return true;
 }();

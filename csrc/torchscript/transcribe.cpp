@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "operators/effects.h"
 #include "operators/schema.h"
 #include "support/text.h"
 
@@ -23,11 +24,12 @@ constexpr c10::Symbol kPurePrimitives[] = {
     prim::Uninitialized,
 };
 
-bool isPure(const ts::Node& node) {
+// Whether it has no effect beyond those that deriveEffects() finds in its schema.
+bool isWellBehaved(const ts::Node& node) {
   if (!node.kind().is_aten()) return std::ranges::count(kPurePrimitives, node.kind()) > 0;
   const ts::Operator* op = node.maybeOperator();
   return op && op->aliasAnalysisKind() != c10::AliasAnalysisKind::CONSERVATIVE &&
-         !op->schema().is_mutable() && !node.hasSideEffects() && !node.isNondeterministic();
+         !node.hasSideEffects();
 }
 
 // The name of the operator that it calls, if the dispatcher has that. Some exist only in
@@ -61,10 +63,10 @@ ts::Node* unpackingOf(ts::Node& node) {
                                                                                        : nullptr;
 }
 
-Carrier carrierOf(const ts::Value& value) {
-  if (value.type()->isSubtypeOf(*c10::OptionalType::ofTensor())) return Carrier::Tensor;
-  if (value.type()->kind() == c10::TypeKind::IntType) return Carrier::Integer;
-  return value.type()->kind() == c10::TypeKind::FloatType ? Carrier::Real : Carrier::None;
+ValueKind valueKindOf(const ts::Value& value) {
+  if (value.type()->isSubtypeOf(*c10::OptionalType::ofTensor())) return ValueKind::Tensor;
+  if (value.type()->kind() == c10::TypeKind::IntType) return ValueKind::Integer;
+  return value.type()->kind() == c10::TypeKind::FloatType ? ValueKind::Real : ValueKind::Other;
 }
 
 class Transcriber {
@@ -99,7 +101,7 @@ class Transcriber {
     std::vector<ts::Node*> statement;
     std::vector<Node*> operands;
     Call call = callOf(node, statement, operands);
-    if (!isPure(node)) call.effect = Effect::Barrier;
+    if (!isWellBehaved(node)) call.effect = Effect::Barrier;
     statement.push_back(&node);
     c10::ArrayRef<ts::Value*> results = node.outputs();
     ts::Node* unpacking = unpackingOf(node);
@@ -129,7 +131,7 @@ class Transcriber {
                             {{node.i(c10::attr::chunks)}, {node.i(c10::attr::dim)}});
       call.aliases = true;
     } else if (const c10::FunctionSchema* schema = node.maybeSchema()) {
-      call.aliases = std::ranges::any_of(schema->returns(), &c10::Argument::alias_info);
+      deriveEffects(*schema, call);
     }
     return call;
   }
@@ -172,7 +174,7 @@ class Transcriber {
   Node* add(Node node, ts::Value* value) {
     Node* image = result_.graph.add(std::move(node));
     if (value) images_[value] = image;
-    result_.carriers.push_back(value ? carrierOf(*value) : Carrier::None);
+    result_.kinds.push_back(value ? valueKindOf(*value) : ValueKind::Other);
     result_.values.push_back(value);
     result_.statements.emplace_back();
     return image;

@@ -16,7 +16,7 @@ namespace gk::jit {
 struct BlockTranscription {
   Graph graph;
   // These three go by node id.
-  std::vector<Carrier> carriers;
+  std::vector<ValueKind> kinds;
   // Null for a call with several results.
   std::vector<torch::jit::Value*> values;
   // The nodes that a call stands for: its list arguments, itself, and the unpacking of its result.

@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 
+import pytest
 import torch
 import transformers
 
+import torch_gk
 from torch_gk._extension import extension
 
 
@@ -39,6 +41,14 @@ def watch():
     activity.names = {event.name for event in profile.function_events}
     activity.compiled = after.compiled_programs - before.compiled_programs
     activity.unfused = after.unfused_runs - before.unfused_runs
+
+
+def fused_by(entry, function, *inputs):
+    """`function` through torch_gk.fuse, or traced and through torch_gk.jit."""
+    if entry == "fuse":
+        return torch_gk.fuse(function, inputs, options={"strict": True})
+    trace = pytest.importorskip("torchscript_support").trace
+    return torch_gk.jit.optimize(trace(function, inputs, check_trace=False))
 
 
 def live_programs():

@@ -403,3 +403,17 @@ def test_wrong_arguments_and_flags_are_named(monkeypatch):
     monkeypatch.setenv("TORCH_GK_FLAGS", "--opt_levl=1")
     with pytest.raises(ValueError, match=r"TORCH_GK_FLAGS.*opt_level"):
         torch_gk.jit.optimize(script(Lstm()))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_compiled_autograd_follows_numbers_and_missing_tensors(backend):
+    def function(x: Tensor, bias: Tensor | None, scale: float, rows: int) -> Tensor:
+        return (F.layer_norm(x * scale, [4], None, bias).reshape(rows, -1) + rows).sin()
+
+    optimized, x = torch_gk.jit.optimize(script(function)), torch.randn(6, 4, requires_grad=True)
+    for args in [(None, 0.5, 2), (None, 0.5, 3), (None, -2.0, 3), (torch.randn(4), -2.0, 4)]:
+        loss = optimized(x, *args).sum()
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend=backend)):
+            got = torch.autograd.grad(loss, x)
+        want = torch.autograd.grad(function(x, *args).sum(), x)
+        torch.testing.assert_close(got, want, atol=1e-4, rtol=1e-4)

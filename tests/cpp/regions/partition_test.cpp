@@ -14,17 +14,17 @@ namespace gk {
 namespace {
 
 // Names that start with n are integers, and those that start with t are tuples.
-Carrier carrierOf(const Node* node) {
-  if (node->name.starts_with('n')) return Carrier::Integer;
-  return node->name.starts_with('t') ? Carrier::None : Carrier::Tensor;
+ValueKind valueKindOf(const Node* node) {
+  if (node->name.starts_with('n')) return ValueKind::Integer;
+  return node->name.starts_with('t') ? ValueKind::Other : ValueKind::Tensor;
 }
 
 struct Cut {
-  explicit Cut(const std::string& text, Scope scope = Scope::Clusters, const Options& options = {})
+  explicit Cut(const std::string& text, Scope scope = {}, const Options& options = {})
       : graph(parseGraph(text)) {
-    std::vector<Carrier> carriers;
-    std::ranges::transform(graph.nodes(), std::back_inserter(carriers), carrierOf);
-    result = partition(graph, carriers, scope, options);
+    std::vector<ValueKind> kinds;
+    std::ranges::transform(graph.nodes(), std::back_inserter(kinds), valueKindOf);
+    result = partition(graph, kinds, scope, options);
   }
 
   std::string names(const std::vector<int>& ids) const {
@@ -32,10 +32,10 @@ struct Cut {
   }
 
   // The new graph, with each region as (inputs | members | outputs).
-  std::string steps() const {
-    return join(result.order, " ", [&](size_t step) {
-      if (step < graph.size()) return graph.nodes()[step]->name;
-      const Outline& region = result.regions[step - graph.size()];
+  std::string order() const {
+    return join(result.order, " ", [&](size_t entry) {
+      if (entry < graph.size()) return graph.nodes()[entry]->name;
+      const Outline& region = result.regions[entry - graph.size()];
       return str('(', names(region.inputs()), " | ", names(region.members), " | ",
                  names(region.outputs), ')');
     });
@@ -50,7 +50,7 @@ TEST(Partition, FusesAChainAndSaysWhatItHolds) {
     %a = aten.add.Tensor(%x, %y, 1)
     %b = aten.gelu.default(%a, "none") from "model.py:3"
     return %b })");
-  EXPECT_EQ(cut.steps(), "x y (x y | a b | b)");
+  EXPECT_EQ(cut.order(), "x y (x y | a b | b)");
   EXPECT_EQ(cut.result.regions[0].name, "fused_add_gelu");
   EXPECT_EQ(cut.result.regions[0].transcription, R"(gk transcription 1
 graph(%0, %1) {
@@ -67,17 +67,17 @@ constexpr auto kResidual = R"(graph(%x, %w) {
   %b = aten.add.Tensor(%a, %m, 1)
   return %b })";
 
-TEST(Partition, DoesNotWrapAroundAForeignCall) {
-  EXPECT_EQ(Cut(kResidual).steps(), "x w (x | a | a) m (a m | b | b)");
+TEST(Partition, DoesNotWrapAroundACallThatStaysOutside) {
+  EXPECT_EQ(Cut(kResidual).order(), "x w (x | a | a) m (a m | b | b)");
 }
 
 TEST(Partition, TakesInMatmulsWhereAsked) {
-  EXPECT_EQ(Cut(kResidual, Scope::ClustersAndMatmuls).steps(), "x w (x w | a m b | b)");
+  EXPECT_EQ(Cut(kResidual, {.takesMatmuls = true}).order(), "x w (x w | a m b | b)");
 }
 
 TEST(Partition, ObeysTheOpFlags) {
   const Options options{.clusterOps = {.disable = {"relu"}}};
-  EXPECT_EQ(Cut(kResidual, Scope::Clusters, options).steps(), "x w a m (a m | b | b)");
+  EXPECT_EQ(Cut(kResidual, {}, options).order(), "x w a m (a m | b | b)");
 }
 
 TEST(Partition, MovesNothingAcrossAMutation) {
@@ -86,50 +86,52 @@ TEST(Partition, MovesNothingAcrossAMutation) {
     %w = aten.add_.Tensor(%x, 1, 1) barrier aliases
     %b = aten.mul.Tensor(%a, %x)
     return %b })");
-  EXPECT_EQ(cut.steps(), "x (x | a | a) w (a x | b | b)");
+  EXPECT_EQ(cut.order(), "x (x | a | a) w (a x | b | b)");
 }
 
 TEST(Partition, KnowsThatBatchNormWritesItsStatistics) {
-  const auto steps = [](const char* training) {
+  const auto order = [](const char* training) {
     return Cut(str("graph(%x, %m, %v) { %a = aten.batch_norm.default(%x, none, none, %m, %v, ",
                    training, ", 0.1, 1e-5, true) %b = aten.mul.Tensor(%a, %m) return %b }"))
-        .steps();
+        .order();
   };
-  EXPECT_EQ(steps("true"), "x m v a (a m | b | b)");
-  EXPECT_EQ(steps("false"), "x m v (x m v | a b | b)");
+  EXPECT_EQ(order("true"), "x m v a (a m | b | b)");
+  EXPECT_EQ(order("false"), "x m v (x m v | a b | b)");
 }
 
 TEST(Partition, AbsorbsAWriteOnlyIfNothingCanSeeIt) {
-  const auto steps = [](const char* outputs) {
+  const auto order = [](const char* outputs) {
     return Cut(str("graph(%x) { %a = aten.neg.default(%x)",
                    " %b = aten.relu_.default(%a) barrier aliases return ", outputs, " }"))
-        .steps();
+        .order();
   };
-  EXPECT_EQ(steps("%b"), "x (x | a b | b)");
-  EXPECT_EQ(steps("%a, %b"), "x (x | a | a) b");
+  EXPECT_EQ(order("%b"), "x (x | a b | b)");
+  EXPECT_EQ(order("%a, %b"), "x (x | a | a) b");
 }
 
 TEST(Partition, ReturnsAConversionOnlyIfNothingElseReadsItsOperand) {
-  const auto steps = [](const char* outputs) {
+  const auto order = [](const char* outputs) {
     return Cut(str("graph(%x, %n) { %a = aten.neg.default(%x)",
                    " %b = aten.to.dtype(%a, %n, false, false, none) aliases return ", outputs,
                    " }"))
-        .steps();
+        .order();
   };
-  EXPECT_EQ(steps("%b"), "x n (x n | a b | b)");
-  EXPECT_EQ(steps("%a, %b"), "x n (x | a | a) b");
+  EXPECT_EQ(order("%b"), "x n (x n | a b | b)");
+  EXPECT_EQ(order("%a, %b"), "x n (x | a | a) b");
 }
 
 TEST(Partition, CopiesViewsInAndReturnsNone) {
-  const Cut cut(R"(graph(%x) {
+  constexpr auto text = R"(graph(%x) {
     %v = aten.t.default(%x) aliases
     %a = aten.exp.default(%v)
     %n = aten.size.int(%a, 0)
     %u = aten.view.default(%a, [%n, -1]) aliases
     %d = aten.dropout.default(%u, 0.5, false)
     %b = aten.neg.default(%d)
-    return %b, %d })");
-  EXPECT_EQ(cut.steps(), "x (x | v a n u d b | a b) n u d");
+    return %b, %d })";
+  EXPECT_EQ(Cut(text, {.mayNeedGradients = false}).order(), "x (x | v a n u d b | a b) n u d");
+  // The caller could ask for the gradient of b by d.
+  EXPECT_EQ(Cut(text).order(), "x (x | v a | a) n u d (d | b | b)");
 }
 
 TEST(Partition, LeavesRandomOpsAndChangingPositionsOutside) {
@@ -138,7 +140,7 @@ TEST(Partition, LeavesRandomOpsAndChangingPositionsOutside) {
     %d = aten.dropout.default(%s, 0.5, true)
     %a = aten.mul.Tensor(%d, %n)
     return %a })");
-  EXPECT_EQ(cut.steps(), "x n s d (d n | a | a)");
+  EXPECT_EQ(cut.order(), "x n s d (d n | a | a)");
 }
 
 TEST(Partition, ReturnsTheItemsOfATuple) {
@@ -147,7 +149,7 @@ TEST(Partition, ReturnsTheItemsOfATuple) {
     %a = item(%t) dims=[0]
     %i = item(%t) dims=[1]
     return %i })");
-  EXPECT_EQ(cut.steps(), "x (x | t a i | i)");
+  EXPECT_EQ(cut.order(), "x (x | t a i | i)");
 }
 
 TEST(Partition, KeepsEveryRegionWithinTheFormatsLimits) {
@@ -184,14 +186,14 @@ TEST(Partition, OrdersRandomGraphsValidly) {
     SCOPED_TRACE(text);
     const Cut cut(text);
     std::set<int> made;
-    for (const size_t step : cut.result.order) {
-      if (step >= cut.graph.size()) {
-        const Outline& region = cut.result.regions[step - cut.graph.size()];
+    for (const size_t entry : cut.result.order) {
+      if (entry >= cut.graph.size()) {
+        const Outline& region = cut.result.regions[entry - cut.graph.size()];
         for (const int id : region.inputs()) ASSERT_TRUE(made.contains(id));
         made.insert(region.outputs.begin(), region.outputs.end());
         continue;
       }
-      const Node& node = *cut.graph.nodes()[step];
+      const Node& node = *cut.graph.nodes()[entry];
       for (const Node* input : node.inputs) ASSERT_TRUE(made.contains(input->id));
       if (node.effect() == Effect::Barrier) {
         ASSERT_LT(*made.rbegin(), node.id);
