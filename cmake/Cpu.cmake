@@ -56,5 +56,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   endif()
 endif()
 
-
 gk_test(cpu gk_cpu)
+gk_test(contraction gk_cpu gk_fusion)
+if(GK_BUILD_TESTS)
+  target_sources(contraction_test PRIVATE ${PROJECT_SOURCE_DIR}/tests/cpp/fusion/interpreter.cpp)
+  gk_cpu_products(contraction_test Widest -DGK_WIDEST_TILE -Wno-psabi)
+endif()

@@ -96,7 +96,8 @@ class Estimate {
     std::vector<ValueId> stores, finalStores;
     for (ValueId id = 0; id < std::ssize(body); ++id) {
       const auto [a, b, c] = body[id].operands;
-      if (isContraction(body[id])) multiplyAdds_ += points * widthFactor(body[id]), factors.insert(b);
+      if (isContraction(body[id]))
+        multiplyAdds_ += points * widthFactor(body[id]), factors.insert(b);
       if (body[id].kind == Kind::Contract) factors.insert(a);
       if (body[id].kind == Kind::ContractRow) {
         stores.push_back(a);
@@ -116,7 +117,8 @@ class Estimate {
       }
     };
     for (const ValueId factor : factors)
-      add({factor}, std::max(1.0, points / std::max(volumeOf(axes[factor]), 1.0) / kUsesOfAPackedValue));
+      add({factor},
+          std::max(1.0, points / std::max(volumeOf(axes[factor]), 1.0) / kUsesOfAPackedValue));
     add(finalStores, 1);
     return findNeeded(nest_, stores);
   }
@@ -126,8 +128,10 @@ class Estimate {
     if ((nest_.has(Kind::ContractRow) && terms > kMostTermsAfterRows) ||
         std::ranges::count(nest_.body, Kind::Contract, &Instr::kind) > kMostContractions)
       return std::numeric_limits<double>::infinity();
-    const double work = multiplyAdds_ / machine.operationsPerNanosecond + contractionBytes_ / machine.bytesPerNanosecond;
-    return std::max(work / std::clamp(rowBlocks_, 1.0, machine.workers), std::min(work, machine.grainNanoseconds));
+    const double work = multiplyAdds_ / machine.operationsPerNanosecond +
+                        contractionBytes_ / machine.bytesPerNanosecond;
+    return std::max(work / std::clamp(rowBlocks_, 1.0, machine.workers),
+                    std::min(work, machine.grainNanoseconds));
   }
 
   // A vector holds half as many 64-bit values.

@@ -70,12 +70,11 @@ bool joinNeighbours(const Clustering& clustering, const std::vector<Node*>& root
 }
 
 bool mergeSiblings(Clustering& clustering, const Node* shared) {
-  return joinNeighbours(
-      clustering, clustering.readersOf(shared),
-      [&](const Node* a, const Node* b) {
-        const bool sharePacking = a->op == Op::Contract && b->op == Op::Contract;
-        return clustering.merge(a, b, sharePacking ? 0 : kLeastSiblingGain);
-      });
+  return joinNeighbours(clustering, clustering.readersOf(shared),
+                        [&](const Node* a, const Node* b) {
+                          const bool sharePacking = a->op == Op::Contract && b->op == Op::Contract;
+                          return clustering.merge(a, b, sharePacking ? 0 : kLeastSiblingGain);
+                        });
 }
 
 // Contractions of one factor that fit no one nest, such as grouped attention's Q and K, can still

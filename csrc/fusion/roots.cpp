@@ -36,7 +36,8 @@ Reach reachThrough(const Node* user, size_t position, Reach reach) {
 }
 
 bool isAlwaysRoot(const Node* node) {
-  return needsRows(node) || node->op == Op::Assign || node->op == Op::Concat || node->op == Op::Contract;
+  return needsRows(node) || node->op == Op::Assign || node->op == Op::Concat ||
+         node->op == Op::Contract;
 }
 
 std::vector<int> epochsOf(const Graph& graph) {

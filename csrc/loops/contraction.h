@@ -10,9 +10,9 @@
 //   factors -> Contract -> epilogue [-> ContractRow -> finish]
 //
 // A *factor* is an operand of a contraction, with the pointwise instructions behind it. The
-// *epilogue* is an ordinary nest, reductions and all, whose loads include the contractions' results.
-// In attention its rows are the queries and its elements the keys; the weights that it gives are
-// contracted with the values, and the *finish* stores that.
+// *epilogue* is an ordinary nest, reductions and all, whose loads include the contractions'
+// results. In attention its rows are the queries and its elements the keys; the weights that it
+// gives are contracted with the values, and the *finish* stores that.
 namespace gk {
 
 using AxisMask = uint64_t;

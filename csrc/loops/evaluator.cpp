@@ -333,7 +333,8 @@ ValueId Evaluator::contraction(const Node* node, const Point& point) {
   auto right = placeFactor(node->input(1), point, sumsRow ? reduced : terms);
   if (!left || !right) return fail(node);
   const Space::AxisSet onlyRight = sumsRow ? terms : reduced;
-  if ((left->axes & onlyRight) != 0 || (factorAxes_ && !sumsRow && left->axes != factorAxes_->first))
+  if ((left->axes & onlyRight) != 0 ||
+      (factorAxes_ && !sumsRow && left->axes != factorAxes_->first))
     std::swap(left, right);
   if ((left->axes & onlyRight) != 0) return fail(node);
 

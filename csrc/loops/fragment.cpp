@@ -161,7 +161,9 @@ class Attempt {
 
   bool store(const Node* result) {
     auto placement = place(result, space_.kept());
-    if (!placement) placement = place(result, followsRowContraction(result) ? space_.kept() | space_.terms() : space_.all());
+    if (!placement)
+      placement = place(
+          result, followsRowContraction(result) ? space_.kept() | space_.terms() : space_.all());
     if (placement) storeAt(result, *placement);
     return placement.has_value();
   }

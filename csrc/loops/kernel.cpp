@@ -15,7 +15,8 @@ bool touches(const LoopNest& nest, int buffer) {
 }
 
 std::string textOf(const Instr& instr) {
-  constexpr std::array kKindNames{"constant", "index", "below_zero", "load", "", "", "", "contract", "contract_row", "store", "store_sum"};
+  constexpr std::array kKindNames{"constant", "index",    "below_zero",   "load",  "",         "",
+                                  "",         "contract", "contract_row", "store", "store_sum"};
   std::string text = kKindNames[static_cast<size_t>(instr.kind)];
   if (text.empty()) text = defOf(instr.op).name;
   if (instr.kind == Kind::Constant) text += " " + toText(instr.value);
@@ -90,7 +91,8 @@ std::string toText(const Kernel& kernel) {
   for (const LoopNest& nest : kernel.nests) {
     const auto& [extents, keptRank, indices, terms] = nest.geometry;
     text += str("rows [", join(std::span(extents).first(keptRank)), "] elements [",
-                join(std::span(extents).subspan(keptRank)), "]", terms.empty() ? "" : str(" terms [", join(terms), "]"), "\n");
+                join(std::span(extents).subspan(keptRank)), "]",
+                terms.empty() ? "" : str(" terms [", join(terms), "]"), "\n");
     for (size_t i = 0; i < indices.size(); ++i) {
       text += str("i", i, " = {", join(indices[i].strides), "; ", indices[i].offset, "}\n");
     }

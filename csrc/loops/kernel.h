@@ -36,7 +36,7 @@ struct Instr {
     // The sum over the row's elements of operand 0 times operand 1. The second, and so the result,
     // varies along the term axes.
     ContractRow,
-    Store,   // buffer[index] = operand 0; no two rows or elements share an address
+    Store,  // buffer[index] = operand 0; no two rows or elements share an address
     // buffer[index] = the sum of operand 0 over all rows, cast to the buffer's dtype. The index
     // has reduced axes only, and there is at least one row.
     StoreSum,

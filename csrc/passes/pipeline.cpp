@@ -10,9 +10,10 @@ GraphOptimizer makeOptimizer(const Options& options, std::vector<PassManager> fi
                              const EagerRules& rules, const LibraryStrengths& libraries) {
   GraphOptimizer optimizer(options);
   for (PassManager& stage : first) optimizer.add(std::move(stage));
-  optimizer.add({"expand",
-                 {{"expand", [=](Graph& graph) { return expand(graph, options, rules, libraries); }},
-                  {"drop_copies", dropUnobservedCopies}}});
+  optimizer.add(
+      {"expand",
+       {{"expand", [=](Graph& graph) { return expand(graph, options, rules, libraries); }},
+        {"drop_copies", dropUnobservedCopies}}});
   const bool on = options.optLevel > 0;
   optimizer.add(
       {"simplify",

@@ -11,8 +11,9 @@ Libraries installedLibraries() {
   const cpu::Multipliers multipliers = cpu::multipliersOf(cpu::hostTarget().isa);
   const at::Float32Precision precision =
       at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
-  const bool narrowsFloat32 = (precision == at::Float32Precision::BF16 && multipliers.bfloat16) ||
-                              (precision == at::Float32Precision::TF32 && multipliers.tensorFloat32);
+  const bool narrowsFloat32 =
+      (precision == at::Float32Precision::BF16 && multipliers.bfloat16) ||
+      (precision == at::Float32Precision::TF32 && multipliers.tensorFloat32);
   return {.hasOneDnn = hasOneDnn,
           .strengths = {.always = !multipliers.fused,
                         .halves = hasOneDnn && multipliers.bfloat16,

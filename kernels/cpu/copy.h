@@ -54,12 +54,15 @@ inline void transposeSquare(char* to, int64_t toStep, const char* from, int64_t 
 #if defined(__AVX2__)
 // AVX2 shuffles within the halves of a vector, so the loads put the halves in their places.
 template <>
-inline void transposeSquare<uint32_t, 8>(char* to, int64_t toStep, const char* from, int64_t fromStep) {
+inline void transposeSquare<uint32_t, 8>(char* to, int64_t toStep, const char* from,
+                                         int64_t fromStep) {
 #pragma GCC unroll 2
   for (int half = 0; half < 2; ++half, from += 16, to += 4 * toStep) {
     const auto at = [&](int row) { return reinterpret_cast<const float*>(from + row * fromStep); };
     const auto load = [&](int row) { return _mm256_loadu2_m128(at(row + 4), at(row)); };
-    const auto store = [&](int row, __m256 x) { _mm256_storeu_ps(reinterpret_cast<float*>(to + row * toStep), x); };
+    const auto store = [&](int row, __m256 x) {
+      _mm256_storeu_ps(reinterpret_cast<float*>(to + row * toStep), x);
+    };
     const __m256 a = load(0), b = load(1), c = load(2), d = load(3);
     const __m256 lowAB = _mm256_unpacklo_ps(a, b), highAB = _mm256_unpackhi_ps(a, b);
     const __m256 lowCD = _mm256_unpacklo_ps(c, d), highCD = _mm256_unpackhi_ps(c, d);
@@ -90,8 +93,8 @@ inline void transpose(Strided to, Strided from, int64_t rows, int64_t columns) {
     const int64_t column = binary<Code::Smaller>(c, columns - kCount);
     for (int64_t r = 0; r < rows; r += kCount) {
       const int64_t row = binary<Code::Smaller>(r, rows - kCount);
-      transposeSquare<T, kCount>(addressOf(to, row, column), to.rowStep, addressOf(from, row, column),
-                         from.columnStep);
+      transposeSquare<T, kCount>(addressOf(to, row, column), to.rowStep,
+                                 addressOf(from, row, column), from.columnStep);
     }
   }
 }
@@ -156,8 +159,10 @@ inline void copyTile(const Strided& to, const Strided& from, int64_t rows, int64
   if (to.columnStep == kWidth && from.columnStep == kWidth && columns * kWidth >= 4 * kLanes)
     return copyDenseRows(to, from, rows, columns * kWidth);
   constexpr bool kHasEights = kTransposesEights && kWidth == 4;
-  if (tryTransposing<T, kHasEights && kSide<T> < 8 ? 8 : kSide<T>>(to, from, rows, columns)) return;
-  if (tryTransposing<T, kHasEights && kSide<T> >= 8 ? 8 : 16 / kWidth>(to, from, rows, columns)) return;
+  if (tryTransposing < T, kHasEights && kSide<T> < 8 ? 8 : kSide < T >> (to, from, rows, columns))
+    return;
+  if (tryTransposing < T, kHasEights && kSide<T> >= 8 ? 8 : 16 / kWidth > (to, from, rows, columns))
+    return;
   for (int64_t row = 0; row < rows; ++row) {
     copyRow(reinterpret_cast<T*>(addressOf(to, row, 0)), to.columnStep / kWidth,
             reinterpret_cast<const T*>(addressOf(from, row, 0)), from.columnStep / kWidth, columns);

@@ -41,8 +41,10 @@ struct Simd {
     Quarter pieces[kVectorBytes / 16];
     __builtin_memcpy(pieces, &vector, kVectorBytes);
     repeat<kVectorBytes / 16 - 1>([&](int i) { pieces[0] += pieces[i + 1]; });
-    if constexpr (sizeof(T) == 8) return pieces[0][0] + pieces[0][1];
-    else return (pieces[0][0] + pieces[0][2]) + (pieces[0][1] + pieces[0][3]);
+    if constexpr (sizeof(T) == 8)
+      return pieces[0][0] + pieces[0][1];
+    else
+      return (pieces[0][0] + pieces[0][2]) + (pieces[0][1] + pieces[0][3]);
   }
 };
 
@@ -65,7 +67,8 @@ template <typename T, int kRows, int kVectors, bool kStreams>
   repeat<kRows>([&](int r) { rows[r] = tile.rows[r]; });
   for (int64_t panel = 0; panel < tile.panels; ++panel) {
     typename S::Vector sums[kRows][kVectors];
-    repeat<kRows>([&](int r) { repeat<kVectors>([&](int v) { sums[r][v] = typename S::Vector{}; }); });
+    repeat<kRows>(
+        [&](int r) { repeat<kVectors>([&](int v) { sums[r][v] = typename S::Vector{}; }); });
     const char* lanes = tile.lanes + panel * tile.panelStep;
     int64_t offset = 0;
     const auto addTerm = [&] {
@@ -126,13 +129,15 @@ template <typename T, int kColumns>
       offset += kVectorBytes;
     };
     while (offset + kLine <= bytes) {
-      repeat<kRows>([&](int r) { prefetch(reinterpret_cast<intptr_t>(rows[r]) + offset + kAhead); });
+      repeat<kRows>(
+          [&](int r) { prefetch(reinterpret_cast<intptr_t>(rows[r]) + offset + kAhead); });
       repeat<kLine / kVectorBytes>([&](int) { addVector(); });
     }
     while (offset + kVectorBytes <= bytes) addVector();
 
     T totals[kRows][kColumns];
-    repeat<kRows>([&](int r) { repeat<kColumns>([&](int c) { totals[r][c] = S::total(sums[r][c]); }); });
+    repeat<kRows>(
+        [&](int r) { repeat<kColumns>([&](int c) { totals[r][c] = S::total(sums[r][c]); }); });
     for (; offset < bytes; offset += sizeof(T)) {
       repeat<kRows>([&](int r) {
         repeat<kColumns>([&](int c) {
@@ -155,8 +160,12 @@ template <typename T, int... kTile, int... kRow, int... kColumn>
 constexpr MicroKernels tableOf(std::integer_sequence<int, kTile...> /*tiles*/,
                                std::integer_sequence<int, kRow...> /*rows*/,
                                std::integer_sequence<int, kColumn...> /*columns*/) {
-  MicroKernels table{Simd<T>::kLanes, kTileRows, kTileVectors, {},
-                     {broadcast<T, kRow + 1, kTileVectors, true>...}, {dot<T, kColumn + 1>...}};
+  MicroKernels table{Simd<T>::kLanes,
+                     kTileRows,
+                     kTileVectors,
+                     {},
+                     {broadcast<T, kRow + 1, kTileVectors, true>...},
+                     {dot<T, kColumn + 1>...}};
   ((table.broadcast[kTile / kTileVectors][kTile % kTileVectors] =
         broadcast<T, kTile / kTileVectors + 1, kTile % kTileVectors + 1, false>),
    ...);
@@ -164,9 +173,10 @@ constexpr MicroKernels tableOf(std::integer_sequence<int, kTile...> /*tiles*/,
 }
 
 template <typename T>
-constexpr MicroKernels kTable = tableOf<T>(std::make_integer_sequence<int, kTileRows * kTileVectors>(),
-                                           std::make_integer_sequence<int, kTileRows>(),
-                                           std::make_integer_sequence<int, kMostDotColumns>());
+constexpr MicroKernels kTable =
+    tableOf<T>(std::make_integer_sequence<int, kTileRows * kTileVectors>(),
+               std::make_integer_sequence<int, kTileRows>(),
+               std::make_integer_sequence<int, kMostDotColumns>());
 
 }  // namespace
 

@@ -17,7 +17,7 @@ import oracle
 import torch
 from coverage_page import coverage_page, is_fused
 from recording import Recording
-from support import Compiled, op_name, outcome
+from support import Compiled, check_through_tracing, op_name
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves
 
@@ -147,20 +147,14 @@ def _check_dynamic(op, sample, result):
     def fn(first, args, kwargs):
         return target(first, *args, **kwargs)
 
-    def assert_eagers(compiled):
-        torch._dynamo.reset()
-        oracle.assert_matches(outcome(compiled, args), outcome(fn, args), lambda: outcome(fn, args))
-
+    torch._dynamo.reset()
     compiled = Compiled(fn, dynamic=True, options={"fallback_random": True})
     try:
-        assert_eagers(compiled)
-    except Exception as error:
-        try:
-            assert_eagers(torch.compile(fn, backend="aot_eager", dynamic=True, fullgraph=True))
-        except Exception:
+        if not check_through_tracing(compiled, args):
             result.skipped["dynamic"] = 'It fails with `backend="aot_eager"` too.'
-        else:
-            result.fail("dynamic", sample, error)
+            return
+    except Exception as error:
+        result.fail("dynamic", sample, error)
         return
     result.samples["dynamic"] += 1
     forward = [graph for graph in compiled.graphs if graph.phase != "backward"]

@@ -153,13 +153,18 @@ class _Rerun(TorchDispatchMode):
 class Float64Run(_Rerun):
     """Computes each op in float64, and rounds its result to the dtype that eager gives it."""
 
-    def __init__(self):
+    def __init__(self, only=None):
         super().__init__()
+        self._only = only
         # The results of the discontinuous ops, in order.
         self.decisions = []
 
     def run(self, call):
-        wide = call.is_inexact and _widened((call.args, call.kwargs))
+        wide = (
+            call.is_inexact
+            and self._only in (None, call.name)
+            and _widened((call.args, call.kwargs))
+        )
         result, written = call.run()
         if wide and any(x.is_floating_point() for x in written):
             for tensor, value in zip(written, call.run(wide)[1], strict=True):

@@ -124,6 +124,31 @@ def check(fn, *args, options=None, dynamic=None, fallbacks=(), kernels=None, **c
     return compiled
 
 
+def assert_matches(candidate, reference, args):
+    got, want = outcome(candidate, args), outcome(reference, args)
+    oracle.assert_matches(got, want, lambda: outcome(reference, args))
+
+
+def check_through_tracing(compiled, args):
+    """Compares with eager or, where tracing alone changes eager's answer, with `aot_eager`.
+
+    `compiled` has dynamic sizes. Returns what it matched, or None if PyTorch cannot trace it.
+    """
+    try:
+        assert_matches(compiled, compiled.fn, args)
+    except Exception:
+        traced = torch.compile(compiled.fn, backend="aot_eager", dynamic=True, fullgraph=True)
+        try:
+            assert_matches(traced, compiled.fn, args)
+        except AssertionError:
+            assert_matches(compiled, traced, args)
+            return traced
+        except Exception:
+            return None
+        raise
+    return compiled.fn
+
+
 def program(text, flags="--strict"):
     """Compiles the text form directly. The result takes its inputs in a list."""
     return extension().Program(text, extension().Options(flags), [])

@@ -13,7 +13,7 @@ import pytest
 import torch
 from random_graphs import SIZES, random_graph
 from recording import Recording
-from support import Compiled, outcome
+from support import Compiled, assert_matches, check_through_tracing, outcome
 
 SEEDS = range(*map(int, os.environ.get("GK_RANDOM_GRAPHS", "500").split(":")))
 BLOCKS = [SEEDS[start : start + 100] for start in range(0, len(SEEDS), 100)]
@@ -54,22 +54,10 @@ def check_cuda(graph):
 def check_dynamic(graph):
     """The whole way through torch.compile, and then at other sizes that its guards admit."""
     fn, make_inputs = graph.define()
-
-    def assert_eagers(compiled, args):
-        oracle.assert_matches(outcome(compiled, args), outcome(fn, args), lambda: outcome(fn, args))
-
     torch._dynamo.reset()
     compiled = Compiled(fn, dynamic=True)
-    try:
-        assert_eagers(compiled, make_inputs(*graph.sizes))
-    except Exception as error:
-        torch._dynamo.reset()
-        plain = torch.compile(fn, backend="aot_eager", dynamic=True, fullgraph=True)
-        try:
-            assert_eagers(plain, make_inputs(*graph.sizes))
-        except Exception:
-            return False
-        raise error
+    if not (reference := check_through_tracing(compiled, make_inputs(*graph.sizes))):
+        return False
     rng = random.Random(graph.source)
     for _ in range(OTHER_SIZES):
         sizes = [rng.choice([n, n + 4, n * 2, rng.choice(SIZES[:-2])]) for n in graph.sizes]
@@ -80,7 +68,7 @@ def check_dynamic(graph):
             continue
         try:
             with torch.compiler.set_stance("fail_on_recompile"):
-                assert_eagers(compiled, args)
+                assert_matches(compiled, reference, args)
         except RuntimeError as error:
             if "fail_on_recompile" not in str(error):
                 raise

@@ -133,8 +133,12 @@ class PhasedRun {
 
 }  // namespace
 
-KernelLaunch::KernelLaunch(std::vector<BoundNest> nests, std::vector<BoundContraction> contractions, Target target, ThreadPool pool)
-    : nests_(std::move(nests)), contractions_(std::move(contractions)), target_(target), pool_(pool) {
+KernelLaunch::KernelLaunch(std::vector<BoundNest> nests, std::vector<BoundContraction> contractions,
+                           Target target, ThreadPool pool)
+    : nests_(std::move(nests)),
+      contractions_(std::move(contractions)),
+      target_(target),
+      pool_(pool) {
   for (const BoundNest& nest : nests_) {
     if (hasIndependentBlocks(nest)) sharedCycles_ += cyclesPerBlock(nest) * nest.schedule.blocks;
   }
@@ -147,7 +151,8 @@ KernelLaunch::KernelLaunch(std::vector<BoundNest> nests, std::vector<BoundContra
     contractionThreads_ = std::max(contractionThreads_, contraction.threads());
   }
   // Contractions too small to split may still keep a thread each busy.
-  const double worthwhile = std::min<double>(std::min(shares, pool.size()), 1 + cycles / kCyclesPerThread);
+  const double worthwhile =
+      std::min<double>(std::min(shares, pool.size()), 1 + cycles / kCyclesPerThread);
   contractionThreads_ = std::max(contractionThreads_, static_cast<int>(worthwhile));
 }
 
@@ -168,7 +173,8 @@ Fault KernelLaunch::runContractions(std::span<void* const> buffers, std::byte* w
   const auto runOnAll = [&](auto work) {
     return shareOut(pool_, threads * kCyclesPerThread, [&](int64_t begin, int64_t end) {
       Fault fault = Fault::None;
-      for (int64_t thread = divideUp(begin, kCyclesPerThread); thread * kCyclesPerThread < end; ++thread) {
+      for (int64_t thread = divideUp(begin, kCyclesPerThread); thread * kCyclesPerThread < end;
+           ++thread) {
         auto share = static_cast<int>(thread);
         std::byte* own = workspace;
         for (const BoundContraction& contraction : contractions_) {
@@ -219,7 +225,8 @@ std::string KernelLaunch::schedule() const {
   const size_t count = nests_.size() + contractions_.size();
   if (count == 0) return str("empty (", engine, ")");
   const std::string others = count > 1 ? str(", first of ", count, " nests") : "";
-  return str(contractions_.empty() ? nests_[0].schedule.describe() : contractions_[0].describe(), others, " (", engine, ")");
+  return str(contractions_.empty() ? nests_[0].schedule.describe() : contractions_[0].describe(),
+             others, " (", engine, ")");
 }
 
 std::string KernelLaunch::source() const {
@@ -250,7 +257,8 @@ KernelLaunch KernelCompiler::init(std::vector<Geometry> geometries) const {
     if (geometries[i].rows() == 0) continue;
     const LoopNest& nest = kernel_->nests[i];
     if (dissections_[i]) {
-      contractions.emplace_back(dissections_[i], nest, geometries[i], target_, threads);
+      contractions.emplace_back(dissections_[i], nest, geometries[i], target_,
+                                productsFor(target_.isa), threads);
       continue;
     }
     Schedule schedule =

@@ -17,7 +17,8 @@ namespace gk::cpu {
 // A kernel scheduled for one set of sizes.
 class KernelLaunch {
  public:
-  KernelLaunch(std::vector<BoundNest> nests, std::vector<BoundContraction> contractions, Target target, ThreadPool pool);
+  KernelLaunch(std::vector<BoundNest> nests, std::vector<BoundContraction> contractions,
+               Target target, ThreadPool pool);
 
   int64_t workspaceBytes() const { return workspaceBytes_; }
   // Takes one address per Kernel::buffers entry, and a workspace that starts on a cache line.

@@ -374,7 +374,8 @@ bool hasNarrowIndices(const LoopNest& nest, const Geometry& geometry) {
     const Index& index = geometry.indices[instr.index];
     auto reach = static_cast<double>(std::abs(index.offset));
     for (int axis = 0; axis < geometry.rank(); ++axis)
-      reach += static_cast<double>(std::abs(index.strides[axis])) * static_cast<double>(geometry.extents[axis]);
+      reach += static_cast<double>(std::abs(index.strides[axis])) *
+               static_cast<double>(geometry.extents[axis]);
     return reach < INT32_MAX;
   });
 }

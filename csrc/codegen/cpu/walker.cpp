@@ -149,8 +149,8 @@ void Walker::moveTo(int firstMoving, int endMoving, int64_t position) {
     const int64_t tiles = i == firstMoving ? 0 : tilesAlong(i);
     const int64_t rest = i == firstMoving ? 0 : position / tiles;
     tileNumbers_[i] = position - rest * tiles;
-    extents_[axis] = std::min(schedule.tile[axis], counts_[axis] -
-                                                       tileNumbers_[i] * schedule.tile[axis]);
+    extents_[axis] =
+        std::min(schedule.tile[axis], counts_[axis] - tileNumbers_[i] * schedule.tile[axis]);
     position = rest;
   }
 }
@@ -181,8 +181,8 @@ void Walker::transfer(const BoundSweep& sweep, size_t stream, const vec::Tile& t
   const int width = bound.stream.width;
   const Strided memory{reinterpret_cast<char*>(addressOf(sweep, stream)), bound.rowStep,
                        bound.columnStep};
-  const Strided dense{reinterpret_cast<char*>(scratch_ + bound.denseAt),
-                      sweep.densePitch * width, width};
+  const Strided dense{reinterpret_cast<char*>(scratch_ + bound.denseAt), sweep.densePitch * width,
+                      width};
   const bool in = bound.stream.transfer == Transfer::In;
   nest_.routines->copy(in ? dense : memory, in ? memory : dense, width,
                        repeatsRow(bound) ? 1 : tile.rows, tile.columns);

@@ -17,7 +17,8 @@ Values attention(const Site& s) {
               key.dtype() == query.dtype() && value.dtype() == query.dtype() && s.isTraced(),
           "its operands do not line up");
   require(s.real(3) == 0, "it drops weights at random");
-  require(provablyAtMost(1, key.size(2)) && query.size(3).isConstant(), "it may have no keys, or its width is dynamic");
+  require(provablyAtMost(1, key.size(2)) && query.size(3).isConstant(),
+          "it may have no keys, or its width is dynamic");
   const bool isCausal = s.flag(4);
   require(!isCausal || key.size(2).hint() <= kLongestCausalRow, "ATen skips what its mask hides");
   const std::optional<Size> group = divideExactly(query.size(1), key.size(1));
@@ -33,7 +34,8 @@ Values attention(const Site& s) {
   const Value highest = amax(scores, {3}), isHidden = highest == -kInfinity;
   const Value peak = where(isHidden, 0, highest), weights = exp(scores - peak);
   const Value total = where(isHidden, 1, sum(weights, {3}));
-  const Value result = multiplyByTranspose(weights * (1 / total), transpose(repeatEach(value, 1, *group), 2, 3));
+  const Value result =
+      multiplyByTranspose(weights * (1 / total), transpose(repeatEach(value, 1, *group), 2, 3));
   return {result.to(query.dtype()), squeeze(peak + log(total), {3})};
 }
 

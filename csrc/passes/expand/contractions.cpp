@@ -77,7 +77,8 @@ Value multiplyByTranspose(Value a, Value b) {
   const bool isOneSum = a.size(rank - 2) == 1 && b.size(rank - 2) == 1;
   a = unsqueeze(a.wide(), rank - 1);
   b = unsqueeze(b.wide(), rank - 2);
-  const bool isSmall = isOneSum || provablyAtMost(terms, kFewTerms) || provablyAtMost(matrix, kTinyMatrix);
+  const bool isSmall =
+      isOneSum || provablyAtMost(terms, kFewTerms) || provablyAtMost(matrix, kTinyMatrix);
   if (isSmall && isFloat(a.dtype())) return squeeze(sum(a * b, {rank}), {rank});
   return a.wrap(builder.contract(a.node(), b.node(), 1));
 }

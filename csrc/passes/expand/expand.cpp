@@ -58,8 +58,13 @@ bool isAssignment(const Node& call) { return call.call->target == "aten.copy_.de
 
 class Expansion {
  public:
-  Expansion(const Graph& source, const Options& options, const EagerRules& rules, const LibraryStrengths& libraries)
-      : source_(source), options_(options), libraries_(libraries), users_(source.users()), images_(source.size()) {
+  Expansion(const Graph& source, const Options& options, const EagerRules& rules,
+            const LibraryStrengths& libraries)
+      : source_(source),
+        options_(options),
+        libraries_(libraries),
+        users_(source.users()),
+        images_(source.size()) {
     context_.defaultFloat = rules.defaultFloat;
     context_.fillsEmpty = rules.fillsEmpty;
     for (const Node* node : source.nodes()) {
@@ -105,9 +110,11 @@ class Expansion {
   std::optional<std::string> tryExpanding(const Node& node, const Expander& expander) {
     std::optional<std::string> veto = findVeto(node, expander, options_);
     const bool contracts = !expander.traits.family.empty();
-    if (!veto && contracts) veto = findBetterLibrary(expander, firstOperandType(node), options_, libraries_);
+    if (!veto && contracts)
+      veto = findBetterLibrary(expander, firstOperandType(node), options_, libraries_);
     // A library's matmul is still expanded once, to learn the type that what follows it needs.
-    if (veto && !(contracts && !expander.returnsTuple && node.type.kind == Type::Kind::Opaque)) return veto;
+    if (veto && !(contracts && !expander.returnsTuple && node.type.kind == Type::Kind::Opaque))
+      return veto;
     const size_t nodes = result_.size(), requirements = result_.requirements.size();
     const auto pools = seedPools_;
     firstNewId_ = static_cast<int>(nodes);
@@ -370,7 +377,8 @@ bool admitsEveryOp(const Options& options) {
          isOpen(options.expandOps);
 }
 
-bool expand(Graph& graph, const Options& options, const EagerRules& rules, const LibraryStrengths& libraries) {
+bool expand(Graph& graph, const Options& options, const EagerRules& rules,
+            const LibraryStrengths& libraries) {
   const auto isUndecided = [](const Node* node) {
     return node->call && node->call->reason.empty();
   };

@@ -16,9 +16,11 @@ bool isDynamic(const Node* node) {
 // A contraction goes by its family's name, unless a list has its own.
 std::string nameInLists(const Expander& expander, const Options& options) {
   const auto hasOwnName = [&](const OpFlags& flags) {
-    return flags.asksFor(expander.flagName) || std::ranges::count(flags.disable, expander.flagName) > 0;
+    return flags.asksFor(expander.flagName) ||
+           std::ranges::count(flags.disable, expander.flagName) > 0;
   };
-  const bool usesOwn = expander.traits.family.empty() || hasOwnName(options.clusterOps) || hasOwnName(options.expandOps);
+  const bool usesOwn = expander.traits.family.empty() || hasOwnName(options.clusterOps) ||
+                       hasOwnName(options.expandOps);
   return usesOwn ? expander.flagName : std::string(expander.traits.family);
 }
 
@@ -56,11 +58,14 @@ std::optional<std::string> findVeto(const Node& call, const Expander& expander,
 }
 
 std::optional<std::string> findBetterLibrary(const Expander& expander, const Type& operand,
-                                             const Options& options, const LibraryStrengths& libraries) {
-  if (operand.device.kind != Device::Kind::Cpu || !isFloat(operand.dtype)) return "it is a library op";
+                                             const Options& options,
+                                             const LibraryStrengths& libraries) {
+  if (operand.device.kind != Device::Kind::Cpu || !isFloat(operand.dtype))
+    return "it is a library op";
   if (options.clusterOps.asksFor(nameInLists(expander, options))) return std::nullopt;
   if (libraries.always) return "it is a library op, for which gk has no kernel on this processor";
-  if (isHalf(operand.dtype) && libraries.halves) return "it is a library op, and this processor multiplies halves";
+  if (isHalf(operand.dtype) && libraries.halves)
+    return "it is a library op, and this processor multiplies halves";
   if (operand.dtype == DType::F32 && libraries.float32)
     return "it is a library op, which PyTorch's precision switches let run in fewer bits";
   return std::nullopt;

@@ -19,6 +19,7 @@ std::string explainMissingExpander(const Call& call);
 
 // Why a library should run a contraction of this operand, if it should.
 std::optional<std::string> findBetterLibrary(const Expander& expander, const Type& operand,
-                                             const Options& options, const LibraryStrengths& libraries);
+                                             const Options& options,
+                                             const LibraryStrengths& libraries);
 
 }  // namespace gk::expanders

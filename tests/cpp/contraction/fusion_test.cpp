@@ -11,7 +11,8 @@ int64_t countOf(const Trial& trial, Kind kind) {
   return std::ranges::count(trial.kernels().at(0).nests.at(0).body, kind, &Instr::kind);
 }
 
-void expectOneRightKernel(const Trial& trial, const std::vector<Bindings>& sizes, double tolerance = 0) {
+void expectOneRightKernel(const Trial& trial, const std::vector<Bindings>& sizes,
+                          double tolerance = 0) {
   EXPECT_EQ(trial.kernels().size(), 1);
   for (const Bindings& each : sizes) trial.expectRight(each, tolerance);
 }
@@ -90,7 +91,8 @@ TEST(Factor, MayHaveItsTermsInSeveralRuns) {
       %rows = aten.flatten.using_ints(%t, 1, 2)
       %y = aten.linear.default(%rows, %w, none)
       return %y })");
-  expectOneRightKernel(trial, {{{"m", 50}, {"d", 5}}, {{"m", 50}, {"d", 40}}, {{"m", 2}, {"d", 40}}});
+  expectOneRightKernel(trial,
+                       {{{"m", 50}, {"d", 5}}, {{"m", 50}, {"d", 40}}, {{"m", 2}, {"d", 40}}});
 }
 
 TEST(Siblings, OfOneShapeShareANestAndOthersALaunch) {
@@ -104,14 +106,20 @@ TEST(Siblings, OfOneShapeShareANestAndOthersALaunch) {
 }
 
 TEST(Attention, IsOneKernelThatStoresNoScores) {
-  const Trial trial(R"(graph(%q: f32[2, 3, m, 16], %k: f32[2, 1, n, 16], %v: f32[2, 1, n, 16], %mask: f32[m, n]) {
+  const Trial trial(
+      R"(graph(%q: f32[2, 3, m, 16], %k: f32[2, 1, n, 16], %v: f32[2, 1, n, 16], %mask: f32[m, n]) {
       %keys = aten.transpose.int(%k, 2, 3)
       %scores = aten.matmul.default(%q, %keys)
       %masked = aten.add.Tensor(%scores, %mask, 1)
       %weights = aten._softmax.default(%masked, 3, false)
       %y = aten.matmul.default(%weights, %v)
       return %y })");
-  expectOneRightKernel(trial, {{{"m", 1}, {"n", 70}}, {{"m", 45}, {"n", 45}}, {{"m", 80}, {"n", 7}}, {{"m", 3}, {"n", 300}}}, 1e-5);
+  expectOneRightKernel(trial,
+                       {{{"m", 1}, {"n", 70}},
+                        {{"m", 45}, {"n", 45}},
+                        {{"m", 80}, {"n", 7}},
+                        {{"m", 3}, {"n", 300}}},
+                       1e-5);
   EXPECT_EQ(countOf(trial, Kind::ContractRow), 1);
   EXPECT_EQ(countOf(trial, Kind::Store), 1);
 }

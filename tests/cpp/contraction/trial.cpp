@@ -26,18 +26,25 @@ struct Engine {
 
 std::vector<Engine> allEngines() {
   std::vector<Engine> engines{{cpu::hostTarget(), &cpu::kWidestProducts}};
-  for (const cpu::Isa isa : cpu::supportedIsas()) engines.push_back({{isa, false}, &cpu::productsFor(isa)});
+  for (const cpu::Isa isa : cpu::supportedIsas())
+    engines.push_back({{isa, false}, &cpu::productsFor(isa)});
   return engines;
 }
 
-BoundContraction bind(const Kernel& kernel, size_t nest, const Geometry& geometry, Engine engine, int threads) {
-  return {std::make_shared<cpu::Dissection>(kernel, kernel.nests[nest]), kernel.nests[nest], geometry,
-          engine.target, *engine.products, threads};
+BoundContraction bind(const Kernel& kernel, size_t nest, const Geometry& geometry, Engine engine,
+                      int threads) {
+  return {std::make_shared<cpu::Dissection>(kernel, kernel.nests[nest]),
+          kernel.nests[nest],
+          geometry,
+          engine.target,
+          *engine.products,
+          threads};
 }
 
 // Runs the shares last first, which no real order need be.
 KernelRunner runnerOf(Engine engine, int threads) {
-  return [=](const Kernel& kernel, const std::vector<Geometry>& geometries, std::span<void* const> buffers) {
+  return [=](const Kernel& kernel, const std::vector<Geometry>& geometries,
+             std::span<void* const> buffers) {
     for (size_t i = 0; i < geometries.size(); ++i) {
       if (!kernel.nests[i].has(Instr::Kind::Contract)) {
         ReferenceNest(kernel, kernel.nests[i], geometries[i], buffers).run();
@@ -62,13 +69,15 @@ std::vector<Elements> inputsOf(const Graph& graph, const Bindings& sizes, bool w
     Elements& elements = inputs.emplace_back();
     for (int64_t i = 0, count = evaluate(input->type.numel(), sizes); i < count; ++i) {
       const double fraction = uniformValue(input->id + 1, i);
-      elements.push_back(convert(whole ? std::floor(fraction * 5) - 2 : fraction - 0.5, input->dtype()));
+      elements.push_back(
+          convert(whole ? std::floor(fraction * 5) - 2 : fraction - 0.5, input->dtype()));
     }
   }
   return inputs;
 }
 
-void expectClose(const std::vector<Elements>& got, const std::vector<Elements>& want, double tolerance) {
+void expectClose(const std::vector<Elements>& got, const std::vector<Elements>& want,
+                 double tolerance) {
   for (size_t tensor = 0; tensor < want.size(); ++tensor) {
     ASSERT_EQ(got[tensor].size(), want[tensor].size());
     for (size_t i = 0; i < want[tensor].size(); ++i) {
@@ -90,7 +99,8 @@ Trial::Trial(const std::string& text) : primitives_(parseGraph(text)) {
 }
 
 void Trial::expectRight(const Bindings& sizes, double tolerance) const {
-  SCOPED_TRACE(join(sizes, ", ", [](const auto& size) { return str(size.first, '=', size.second); }));
+  SCOPED_TRACE(
+      join(sizes, ", ", [](const auto& size) { return str(size.first, '=', size.second); }));
   const auto whole = inputsOf(fused_, sizes, true), fractions = inputsOf(fused_, sizes, false);
   const std::vector<Elements> want = interpret(primitives_, whole, sizes);
   for (const Engine engine : allEngines()) {
@@ -103,10 +113,11 @@ void Trial::expectRight(const Bindings& sizes, double tolerance) const {
 
 cpu::Blocking Trial::blocking(const Bindings& sizes, int threads, bool widest) const {
   const Kernel& kernel = kernels_.at(0);
-  const Geometry geometry = normalize(kernel, kernel.nests[0], kernel.nests[0].geometry.map([&](const Size& size) {
-    return evaluate(size, sizes);
-  }));
-  return bind(kernel, 0, geometry, widest ? allEngines().front() : allEngines().back(), threads).blocking();
+  const Geometry geometry = normalize(
+      kernel, kernel.nests[0],
+      kernel.nests[0].geometry.map([&](const Size& size) { return evaluate(size, sizes); }));
+  return bind(kernel, 0, geometry, widest ? allEngines().front() : allEngines().back(), threads)
+      .blocking();
 }
 
 }  // namespace gk::testing

@@ -14,7 +14,11 @@ using Point = std::vector<int64_t>;
 class Interpreter {
  public:
   Interpreter(const Graph& graph, const Bindings& bindings, const KernelRunner& runKernel)
-      : graph_(graph), bindings_(bindings), runKernel_(runKernel), values_(graph.size()), tuples_(graph.size()) {
+      : graph_(graph),
+        bindings_(bindings),
+        runKernel_(runKernel),
+        values_(graph.size()),
+        tuples_(graph.size()) {
     for (const Node* node : graph.nodes()) shapes_.push_back(numbers(node->shape()));
   }
 
@@ -94,9 +98,11 @@ class Interpreter {
     const int64_t terms = number(product({a.shape().begin() + node.rank(), a.shape().end()}));
     if (terms == 0) return 0.0;
     point.resize(a.rank());
-    const Scalar *left = &values_[a.id][flatten(a, point)], *right = &values_[b.id][flatten(b, point)];
+    const Scalar *left = &values_[a.id][flatten(a, point)],
+                 *right = &values_[b.id][flatten(b, point)];
     double total = 0;
-    for (int64_t k = 0; k < terms; ++k) total += std::get<double>(left[k]) * std::get<double>(right[k]);
+    for (int64_t k = 0; k < terms; ++k)
+      total += std::get<double>(left[k]) * std::get<double>(right[k]);
     return convert(total, node.dtype());
   }
 

@@ -22,12 +22,14 @@ bool contains(AxisMask mask, int axis) { return (mask >> axis & 1) != 0; }
 
 class BoundContraction::Binder {
  public:
-  Binder(BoundContraction& bound, const LoopNest& nest, const Geometry& geometry, Target target)
+  Binder(BoundContraction& bound, const LoopNest& nest, const Geometry& geometry, Target target,
+         const Products& products)
       : bound_(bound),
         parts_(*bound.dissection_),
         nest_(nest),
         geometry_(geometry),
         target_(target),
+        kernels_(parts_.dtype == DType::F32 ? products.floats : products.doubles),
         width_(byteWidth(parts_.dtype)),
         axes_(axesOfValues(nest, geometry)) {
     groupAxes();
@@ -41,14 +43,17 @@ class BoundContraction::Binder {
     const Triple box{1, left.largest(), right.largest()};
     bound_.tileStrides_ = blocking.shares ? product.tileStrides(left.extent, right.extent)
                                           : product.tileStrides(box[1], box[2]);
-    bound_.tileBytes_ = bound_.tileStrides_[0] * width_ * (blocking.shares ? product.shape.batches : 1);
+    bound_.tileBytes_ =
+        bound_.tileStrides_[0] * width_ * (blocking.shares ? product.shape.batches : 1);
     if (!blocking.shares) bound_.tileStrides_[0] = 0;
 
     const bool hasRows = nest_.has(Kind::Reduce) || nest_.has(Kind::Scan);
     bound_.epilogue_.emplace(
         parts_.kernel, parts_.epilogue, geometry_,
         WindowedNest::Frame{{batch_, sides_[kLeft], sides_[kRight]},
-                            hasRows ? Triple{1, kTypicalRows, right.extent} : box, bound_.tileStrides_, true},
+                            hasRows ? Triple{1, kTypicalRows, right.extent} : box,
+                            bound_.tileStrides_,
+                            true},
         target_);
     if (parts_.finish) bindFinish(*parts_.finish);
     mapScratch();
@@ -73,18 +78,23 @@ class BoundContraction::Binder {
   void groupAxes() {
     std::array<AxisMask, 2> varies{};
     for (const auto& factors : parts_.contractions) {
-      for (const Side side : {kLeft, kRight}) varies[side] |= axes_[parts_.factors[factors[side]].value];
+      for (const Side side : {kLeft, kRight})
+        varies[side] |= axes_[parts_.factors[factors[side]].value];
     }
     if (parts_.finish) varies[kRight] |= axes_[parts_.factors[parts_.finish->factor].value];
     for (int axis = 0; axis < geometry_.keptRank; ++axis) {
       const bool isBatch = contains(varies[kLeft], axis) || parts_.finish;
-      (!contains(varies[kRight], axis) ? sides_[kLeft] : isBatch ? batch_ : sides_[kRight]).push_back(axis);
+      (!contains(varies[kRight], axis) ? sides_[kLeft]
+       : isBatch                       ? batch_
+                                       : sides_[kRight])
+          .push_back(axis);
     }
     for (const Side side : {kLeft, kRight}) {
       const Instr* load = largestLoadOf(parts_.contractions[0][side]);
       if (!load) continue;
       const std::vector<int64_t>& strides = geometry_.indices[load->index].strides;
-      std::ranges::stable_sort(sides_[side], std::greater(), [&](int axis) { return std::abs(strides[axis]); });
+      std::ranges::stable_sort(sides_[side], std::greater(),
+                               [&](int axis) { return std::abs(strides[axis]); });
     }
     for (int axis = geometry_.keptRank; axis < geometry_.axisCount(); ++axis)
       (axis < geometry_.rank() ? sides_[kRight] : terms_).push_back(axis);
@@ -95,8 +105,12 @@ class BoundContraction::Binder {
     if (!load) return {0, 0, width_, {1, 0}, {1, 0}, {1, 0}};
     const Index& index = geometry_.indices[load->index];
     const int width = byteWidth(load->dtype);
-    return {load->buffer, index.offset * width, width, {geometry_, batch_, index, width},
-            {geometry_, outer, index, width}, {geometry_, terms, index, width}};
+    return {load->buffer,
+            index.offset * width,
+            width,
+            {geometry_, batch_, index, width},
+            {geometry_, outer, index, width},
+            {geometry_, terms, index, width}};
   }
 
   // Adds a factor to one side of a product, unless it is there, and returns its number there.
@@ -107,11 +121,13 @@ class BoundContraction::Binder {
     added.emplace_back(factor, side);
     const BoundFactor& bound = product.factors.emplace_back(locate(factor, outer, terms));
     ProductShape::Factors& shape = product.shape.sides[side];
-    if (shape.count++ == 0) shape.outer = bound.outer, shape.terms = bound.terms, shape.width = bound.width;
+    if (shape.count++ == 0)
+      shape.outer = bound.outer, shape.terms = bound.terms, shape.width = bound.width;
     // Packing evens out siblings that lie differently.
     int cost = shape.outer == bound.outer && shape.terms == bound.terms ? 0 : 1;
     if (const std::optional<Excerpt>& producer = parts_.factors[factor].producer) {
-      for (const Instr& instr : producer->nest.body) cost += costOf(instr, pricesFor(product.routines->lanes));
+      for (const Instr& instr : producer->nest.body)
+        cost += costOf(instr, pricesFor(product.routines->lanes));
     }
     shape.cost = std::max(shape.cost, cost);
     return static_cast<int>(position);
@@ -125,7 +141,8 @@ class BoundContraction::Binder {
     const auto [outerExtent, termExtent] = product.packedExtents(side);
     product.factors[position].producer.emplace(
         parts_.kernel, *producer, geometry_,
-        WindowedNest::Frame{{batch_, outer, terms}, {1, outerExtent, termExtent}, {0, outerStride, termStride}},
+        WindowedNest::Frame{
+            {batch_, outer, terms}, {1, outerExtent, termExtent}, {0, outerStride, termStride}},
         target_);
   }
 
@@ -139,15 +156,16 @@ class BoundContraction::Binder {
   }
 
   Product startProduct(const Excerpt& reader, const Group& right, const Group& terms) const {
-    const Products& products = productsFor(target_.isa);
     const Group& left = sides_[kLeft];
     return {.shape = {.batches = volumeOf(geometry_, batch_),
                       .terms = volumeOf(geometry_, terms),
-                      .sides = {{{.extent = volumeOf(geometry_, left), .neighbours = countNeighbours(reader, left, right)},
-                                 {.extent = volumeOf(geometry_, right), .neighbours = countNeighbours(reader, right, left)}}},
+                      .sides = {{{.extent = volumeOf(geometry_, left),
+                                  .neighbours = countNeighbours(reader, left, right)},
+                                 {.extent = volumeOf(geometry_, right),
+                                  .neighbours = countNeighbours(reader, right, left)}}},
                       .contractions = 1,
                       .width = width_},
-            .kernels = parts_.dtype == DType::F32 ? &products.floats : &products.doubles,
+            .kernels = &kernels_,
             .routines = &routinesFor(target_.isa)};
   }
 
@@ -155,8 +173,9 @@ class BoundContraction::Binder {
     Product& product = bound_.product_ = startProduct(parts_.epilogue, sides_[kRight], terms_);
     std::vector<std::pair<int, Side>> added;
     for (const auto& [left, right] : parts_.contractions) {
-      product.contractions.push_back({addFactor(product, added, left, kLeft, sides_[kLeft], terms_),
-                                      addFactor(product, added, right, kRight, sides_[kRight], terms_)});
+      product.contractions.push_back(
+          {addFactor(product, added, left, kLeft, sides_[kLeft], terms_),
+           addFactor(product, added, right, kRight, sides_[kRight], terms_)});
     }
     product.shape.contractions = static_cast<int>(product.contractions.size());
     product.shape.rowLength = geometry_.rowLength();
@@ -171,27 +190,32 @@ class BoundContraction::Binder {
     Product product = startProduct(finish.excerpt, terms_, sides_[kRight]);
     ProductShape& shape = product.shape;
     const auto walksOf = [&](const Triple& strides) {
-      return std::pair(Walk(shape.sides[kLeft].extent, strides[1] * width_), Walk(shape.terms, strides[2] * width_));
+      return std::pair(Walk(shape.sides[kLeft].extent, strides[1] * width_),
+                       Walk(shape.terms, strides[2] * width_));
     };
     const auto [outer, terms] = walksOf(bound_.tileStrides_);
     product.factors.push_back({parts_.firstTile, 0, width_, {1, 0}, outer, terms});
 
     ProductShape::Factors& weights = shape.sides[kLeft];
     weights.extent = std::min(weights.extent, kTypicalRows);
-    std::tie(weights.outer, weights.terms) = walksOf(bound_.product_.tileStrides(weights.extent, shape.terms));
+    std::tie(weights.outer, weights.terms) =
+        walksOf(bound_.product_.tileStrides(weights.extent, shape.terms));
     weights.count = 1;
     weights.width = width_;
     shape.batches = 1;
     shape.staysInTask = true;
     std::vector<std::pair<int, Side>> added{{-1, kLeft}};
-    product.contractions = {{0, addFactor(product, added, finish.factor, kRight, terms_, sides_[kRight])}};
+    product.contractions = {
+        {0, addFactor(product, added, finish.factor, kRight, terms_, sides_[kRight])}};
     product.blocking = chooseBlocking(shape, *product.kernels, 1);
     bindProducer(product, 1, finish.factor, kRight, terms_, sides_[kRight]);
 
     const auto& [left, right] = product.blocking.division;
     const Triple strides = product.tileStrides(left.largest(), right.largest());
     WindowedNest nest(parts_.kernel, finish.excerpt, geometry_,
-                      {{batch_, sides_[kLeft], terms_}, {1, left.largest(), right.largest()}, {0, strides[1], strides[2]}},
+                      {{batch_, sides_[kLeft], terms_},
+                       {1, left.largest(), right.largest()},
+                       {0, strides[1], strides[2]}},
                       target_);
     bound_.finish_.emplace(Finish{std::move(product), strides, std::move(nest)});
   }
@@ -212,14 +236,18 @@ class BoundContraction::Binder {
     }
     const int64_t contractions = bound_.product_.shape.contractions;
     // First come the addresses of the buffers, then those of the tiles' first results.
-    int64_t end = roundUp((std::ssize(parts_.kernel.buffers) + contractions) * int64_t{sizeof(void*)}, kCacheLine);
-    const auto take = [&](int64_t bytes) { return std::exchange(end, end + roundUp(bytes, kCacheLine)); };
-    bound_.scratch_ = {.tiles = take(bound_.blocking().shares ? 0 : contractions * bound_.tileBytes_),
-                       .finalTile = take(finalTile),
-                       .lanes = take(lanes),
-                       .rows = take(rows),
-                       .walker = take(walker),
-                       .bytes = end};
+    int64_t end = roundUp(
+        (std::ssize(parts_.kernel.buffers) + contractions) * int64_t{sizeof(void*)}, kCacheLine);
+    const auto take = [&](int64_t bytes) {
+      return std::exchange(end, end + roundUp(bytes, kCacheLine));
+    };
+    bound_.scratch_ = {
+        .tiles = take(bound_.blocking().shares ? 0 : contractions * bound_.tileBytes_),
+        .finalTile = take(finalTile),
+        .lanes = take(lanes),
+        .rows = take(rows),
+        .walker = take(walker),
+        .bytes = end};
   }
 
   BoundContraction& bound_;
@@ -227,6 +255,7 @@ class BoundContraction::Binder {
   const LoopNest& nest_;
   const Geometry& geometry_;
   Target target_;
+  const MicroKernels& kernels_;
   int width_;
   std::vector<AxisMask> axes_;
   Group batch_, terms_;
@@ -236,9 +265,9 @@ class BoundContraction::Binder {
 
 BoundContraction::BoundContraction(std::shared_ptr<const Dissection> dissection,
                                    const LoopNest& nest, const Geometry& geometry, Target target,
-                                   int threads)
+                                   const Products& products, int threads)
     : dissection_(std::move(dissection)) {
-  Binder(*this, nest, geometry, target).bind(threads);
+  Binder(*this, nest, geometry, target, products).bind(threads);
 }
 
 }  // namespace gk::cpu

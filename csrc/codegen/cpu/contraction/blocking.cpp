@@ -11,7 +11,10 @@
 #include "support/text.h"
 
 namespace gk::cpu {
-int64_t knob(const char* name, int64_t otherwise) { const char* s = getenv(name); return s ? atoll(s) : otherwise; }
+int64_t knob(const char* name, int64_t otherwise) {
+  const char* s = getenv(name);
+  return s ? atoll(s) : otherwise;
+}
 namespace {
 
 using Form = Blocking::Form;
@@ -66,46 +69,57 @@ class Planner {
   }
 
   Blocking divide(int threads) const {
-    const double whole = boxCycles(rows_.extent, lanes_.extent) * static_cast<double>(shape_.batches);
+    const double whole =
+        boxCycles(rows_.extent, lanes_.extent) * static_cast<double>(shape_.batches);
     threads = static_cast<int>(std::min<double>(threads, 1 + whole / kCyclesPerThread));
     Blocking best = plan_;
     best.cycles = kNever;
     if (plan_.parts == 1) tryBoxes(best, false, threads);
-    if (plan_.parts > 1 || (shape_.rowLength > 1 && !shape_.staysInTask)) tryBoxes(best, true, threads);
+    if (plan_.parts > 1 || (shape_.rowLength > 1 && !shape_.staysInTask))
+      tryBoxes(best, true, threads);
 
     const int64_t boxLanes = best.division[plan_.laneSide].largest();
     best.blockLanes = roundUp(divideUp(boxLanes, divideUp(boxLanes, mostLanes())), panel_);
     int64_t terms = kPanelBytes / (best.blockLanes * shape_.width);
     if (plan_.packsRows) terms = std::min(terms, kDeepestPackedRows);
     const int64_t blocks = divideUp(plan_.chains, std::max<int64_t>(terms / plan_.chain, 1));
-    best.blockChains = plan_.form == Form::Broadcast ? divideUp(plan_.chains, std::max<int64_t>(blocks, 1)) : 1;
-    best.threads = static_cast<int>(std::min<int64_t>(threads, best.boxes(shape_.batches) * best.parts));
+    best.blockChains =
+        plan_.form == Form::Broadcast ? divideUp(plan_.chains, std::max<int64_t>(blocks, 1)) : 1;
+    best.threads =
+        static_cast<int>(std::min<int64_t>(threads, best.boxes(shape_.batches) * best.parts));
     return best;
   }
 
  private:
-  bool isCached(const Factors& x) const { return x.extent * shape_.terms * x.width * x.count <= kCachedBytes; }
+  bool isCached(const Factors& x) const {
+    return x.extent * shape_.terms * x.width * x.count <= kCachedBytes;
+  }
   bool canStayInPlace(const Factors& x) const {
     return x.cost == 0 && x.terms.run() >= std::min(kShortestRun, shape_.terms);
   }
 
   void chooseForm() {
-    if (lanes_.extent <= kMostDotColumns && liesAlongTerms(rows_) && shape_.terms >= 2 * kernels_.lanes) {
+    if (lanes_.extent <= kMostDotColumns && liesAlongTerms(rows_) &&
+        shape_.terms >= 2 * kernels_.lanes) {
       plan_.form = Form::Dot;
       plan_.packsRows = !canStayInPlace(rows_);
       plan_.packsLanes = !canStayInPlace(lanes_) || !liesAlongTerms(lanes_);
       return;
     }
-    const bool formsPanels = canStayInPlace(lanes_) && liesAlongOuter(lanes_) && lanes_.extent >= panel_ &&
-                             (lanes_.outer.run() == lanes_.extent || (lanes_.outer.run() == panel_ && lanes_.outer.hasEvenlySpacedRuns()));
+    const bool formsPanels = canStayInPlace(lanes_) && liesAlongOuter(lanes_) &&
+                             lanes_.extent >= panel_ &&
+                             (lanes_.outer.run() == lanes_.extent ||
+                              (lanes_.outer.run() == panel_ && lanes_.outer.hasEvenlySpacedRuns()));
     const bool isNear = std::abs(lanes_.terms.step()) <= kNearTerms;
     const bool hasFewRows = rows_.extent <= kMostStreamedRows;
-    if (formsPanels && hasFewRows && !isNear && !isCached(lanes_) && shape_.terms <= kMostStreamedTerms)
+    if (formsPanels && hasFewRows && !isNear && !isCached(lanes_) &&
+        shape_.terms <= kMostStreamedTerms)
       plan_.form = Form::Stream;
     plan_.packsLanes = !formsPanels || !(isNear || hasFewRows);
     // Each panel reads the rows again, which costs little only if they stay in the first cache.
     const bool staysNear = liesAlongTerms(rows_) || std::abs(rows_.terms.step()) <= kNearTerms;
-    plan_.packsRows = !canStayInPlace(rows_) || !(staysNear || (lanes_.extent <= 4 * panel_ && isCached(rows_)));
+    plan_.packsRows =
+        !canStayInPlace(rows_) || !(staysNear || (lanes_.extent <= 4 * panel_ && isCached(rows_)));
   }
 
   void cutTerms() {
@@ -114,16 +128,19 @@ class Planner {
     if (!plan_.packsRows) plan_.run = std::gcd(plan_.run, rows_.terms.run());
     int64_t longest = plan_.form == Form::Dot ? kLongestDot : kLongestChain;
     if (plan_.form == Form::Dot && plan_.packsRows) longest = kDeepestPackedRows;
-    if (plan_.form == Form::Stream) longest = rows_.extent > 4 ? 2 * kStreamedTerms : kStreamedTerms;
-    plan_.chain = std::min(plan_.run, roundUp(divideUp(plan_.run, divideUp(plan_.run, longest)), plan_.form == Form::Dot ? 16 : 4));
+    if (plan_.form == Form::Stream)
+      longest = rows_.extent > 4 ? 2 * kStreamedTerms : kStreamedTerms;
+    plan_.chain = std::min(plan_.run, roundUp(divideUp(plan_.run, divideUp(plan_.run, longest)),
+                                              plan_.form == Form::Dot ? 16 : 4));
     plan_.chainsPerRun = divideUp(plan_.run, plan_.chain);
     plan_.chains = shape_.terms / plan_.run * plan_.chainsPerRun;
 
     const int64_t results = shape_.batches * rows_.extent * lanes_.extent;
     if (results > kMostSplitResults || shape_.staysInTask) return;
     const int64_t work = (results + 8 * (rows_.extent + lanes_.extent)) * shape_.terms;
-    plan_.parts = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(
-        1, std::min({work / kWorkOfAPart, shape_.terms / kLeastTermsOfAPart, plan_.chains, kMostParts}))));
+    plan_.parts = static_cast<int64_t>(std::bit_floor<uint64_t>(
+        std::max<int64_t>(1, std::min({work / kWorkOfAPart, shape_.terms / kLeastTermsOfAPart,
+                                       plan_.chains, kMostParts}))));
     if (plan_.form == Form::Dot && rows_.extent >= 4 * kMostParts) plan_.parts = 1;
     if (knob("NOPARTS", 0)) plan_.parts = 1;
   }
@@ -152,19 +169,23 @@ class Planner {
     const int64_t vectors = divideUp(laneCount, kernels_.lanes);
     const double height = rows / static_cast<double>(divideUp(rowCount, kernels_.tileRows));
     const auto panelCycles = [&](int64_t width) {
-      return width == 0 ? 0 : std::max(height * static_cast<double>(width), 8.0) / 2 * rows / height;
+      return width == 0 ? 0
+                        : std::max(height * static_cast<double>(width), 8.0) / 2 * rows / height;
     };
     const int64_t panels = vectors / kernels_.tileVectors;
     const double multiplying =
         isDot ? rows * (lanes + 1) / (2 * kernels_.lanes)
-              : static_cast<double>(panels) * panelCycles(kernels_.tileVectors) + panelCycles(vectors % kernels_.tileVectors);
+              : static_cast<double>(panels) * panelCycles(kernels_.tileVectors) +
+                    panelCycles(vectors % kernels_.tileVectors);
     const double supplying = lanes * supplyCycles(lanes_, plan_.packsLanes, !isDot) +
                              rows * supplyCycles(rows_, plan_.packsRows, false) *
                                  static_cast<double>(divideUp(laneCount, mostLanes()));
     const Factors &along = isDot ? rows_ : lanes_, &across = isDot ? lanes_ : rows_;
-    const double finishing = kCopy + kTranspose * std::min(across.neighbours, shape_.contractions + along.neighbours);
+    const double finishing =
+        kCopy + kTranspose * std::min(across.neighbours, shape_.contractions + along.neighbours);
     const double terms = static_cast<double>(shape_.terms) / static_cast<double>(plan_.parts);
-    return (multiplying * shape_.contractions + supplying) * terms + finishing * rows * lanes + kTaskOverhead;
+    return (multiplying * shape_.contractions + supplying) * terms + finishing * rows * lanes +
+           kTaskOverhead;
   }
 
   // Improves `best` by the divisions that give every thread as many boxes, or nearly.
@@ -178,19 +199,25 @@ class Planner {
       const bool keepsPanels = plan.laneSide == kRight && !plan.packsLanes;
       unit = keepsPanels ? std::lcm(unit, shape_.rowLength) : roundUp(unit, shape_.rowLength);
     }
-    const int64_t laneUnits = divideUp(lanes.extent, lanes.unit), rowUnits = divideUp(rows.extent, rows.unit);
-    const int64_t room = (shape_.staysInTask ? knob("ATILE", 256 << 10) : kTileBytes) / (shape_.width * shape_.contractions);
+    const int64_t laneUnits = divideUp(lanes.extent, lanes.unit),
+                  rowUnits = divideUp(rows.extent, rows.unit);
+    const int64_t room = (shape_.staysInTask ? knob("ATILE", 256 << 10) : kTileBytes) /
+                         (shape_.width * shape_.contractions);
     const int64_t leastRows = std::min(rows.unit, rows.extent);
     if (leastRows * std::min(lanes.unit, lanes.extent) > room && !shape_.staysInTask) return;
 
-    const int64_t widest = std::max<int64_t>(std::min(mostLanes(), room / leastRows) / lanes.unit, 1);
+    const int64_t widest =
+        std::max<int64_t>(std::min(mostLanes(), room / leastRows) / lanes.unit, 1);
     const int64_t fewest = divideUp(laneUnits, widest);
     const int64_t copies = shape_.batches * plan.parts;
-    for (lanes.count = fewest; lanes.count <= std::min(laneUnits, fewest + threads); ++lanes.count) {
-      const int64_t least = divideUp(rowUnits, std::max<int64_t>(room / lanes.largest() / rows.unit, 1));
+    for (lanes.count = fewest; lanes.count <= std::min(laneUnits, fewest + threads);
+         ++lanes.count) {
+      const int64_t least =
+          divideUp(rowUnits, std::max<int64_t>(room / lanes.largest() / rows.unit, 1));
       const int64_t columns = copies * lanes.count;
       const int64_t even = roundUp(columns * least, threads);
-      for (const int64_t count : {least, even / columns, divideUp(even, columns), divideUp(even + threads, columns)}) {
+      for (const int64_t count :
+           {least, even / columns, divideUp(even, columns), divideUp(even + threads, columns)}) {
         rows.count = std::min(count, rowUnits);
         plan.cycles = static_cast<double>(divideUp(columns * rows.count, threads)) *
                       boxCycles(rows.largest(), lanes.largest());
@@ -202,7 +229,8 @@ class Planner {
 
   double sharingCycles(int threads) const {
     const int64_t results = shape_.batches * rows_.extent * lanes_.extent * shape_.contractions;
-    return (threads > 1 ? kMeetingOfThreads : 0) + 2 * kFetch * static_cast<double>(results) / threads;
+    return (threads > 1 ? kMeetingOfThreads : 0) +
+           2 * kFetch * static_cast<double>(results) / threads;
   }
 
   const ProductShape& shape_;
@@ -218,15 +246,19 @@ std::string Blocking::describe() const {
   constexpr const char* kForms[] = {"broadcast", "stream", "dot"};
   const bool packs[] = {laneSide == kLeft ? packsLanes : packsRows,
                         laneSide == kLeft ? packsRows : packsLanes};
-  return str(kForms[static_cast<int>(form)], " with lanes on the ", laneSide == kLeft ? "left" : "right",
-             packs[kLeft] ? ", left packed" : "", packs[kRight] ? ", right packed" : "", ", boxes of ",
-             division[kLeft].largest(), "x", division[kRight].largest(),
-             parts > 1 ? str(", split in ", parts) : shares ? ", shared" : "");
+  return str(kForms[static_cast<int>(form)], " with lanes on the ",
+             laneSide == kLeft ? "left" : "right", packs[kLeft] ? ", left packed" : "",
+             packs[kRight] ? ", right packed" : "", ", boxes of ", division[kLeft].largest(), "x",
+             division[kRight].largest(),
+             parts > 1 ? str(", split in ", parts)
+             : shares  ? ", shared"
+                       : "");
 }
 
 Blocking chooseBlocking(const ProductShape& shape, const MicroKernels& kernels, int threads) {
   const Planner planners[] = {{shape, kernels, kLeft}, {shape, kernels, kRight}};
-  const Blocking nominal[] = {planners[kLeft].divide(kNominalThreads), planners[kRight].divide(kNominalThreads)};
+  const Blocking nominal[] = {planners[kLeft].divide(kNominalThreads),
+                              planners[kRight].divide(kNominalThreads)};
   Side side = nominal[kLeft].cycles < nominal[kRight].cycles ? kLeft : kRight;
   if (knob("SIDE", -1) >= 0) side = Side(knob("SIDE", 0));
   return threads == kNominalThreads ? nominal[side] : planners[side].divide(threads);

@@ -69,7 +69,9 @@ struct Blocking {
   };
 
   Side rowSide() const { return otherThan(laneSide); }
-  int64_t boxes(int64_t batches) const { return batches * division[kLeft].count * division[kRight].count; }
+  int64_t boxes(int64_t batches) const {
+    return batches * division[kLeft].count * division[kRight].count;
+  }
   // The terms of consecutive chains. No chain crosses the end of a run.
   Interval termsOf(Interval chainNumbers) const {
     return {startOf(chainNumbers.begin), startOf(chainNumbers.end)};

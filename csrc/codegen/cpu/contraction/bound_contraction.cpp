@@ -17,7 +17,8 @@ class BoundContraction::Worker {
         plan_(product_.blocking),
         scratch_(Scratch::Use::Private, bound.scratch_.bytes),
         workspace_(workspace),
-        bench_{.buffers = {reinterpret_cast<void**>(scratch_.data()), bound.dissection_->kernel.buffers.size()},
+        bench_{.buffers = {reinterpret_cast<void**>(scratch_.data()),
+                           bound.dissection_->kernel.buffers.size()},
                .spareTile = bound.dissection_->spareTile,
                .packedLanes = scratch_.data() + bound.scratch_.lanes,
                .packedRows = scratch_.data() + bound.scratch_.rows,
@@ -50,7 +51,9 @@ class BoundContraction::Worker {
                                                  .type = typeOf(bound_.dissection_->dtype),
                                                  .combiner = vec::Code::Add});
     for (int64_t part = 1; part < plan_.parts; ++part) {
-      add({.inputs = {workspace_ + part * partBytes()}, .memory = workspace_, .count = partBytes() / product_.shape.width});
+      add({.inputs = {workspace_ + part * partBytes()},
+           .memory = workspace_,
+           .count = partBytes() / product_.shape.width});
     }
   }
 
@@ -59,7 +62,9 @@ class BoundContraction::Worker {
     const auto& [left, right] = plan_.division;
     while (rows.size() > 0) {
       const int64_t batch = rows.begin / left.extent, first = rows.begin % left.extent;
-      const Window window{{{batch, batch + 1}, {first, std::min(left.extent, first + rows.size())}, {0, right.extent}}};
+      const Window window{{{batch, batch + 1},
+                           {first, std::min(left.extent, first + rows.size())},
+                           {0, right.extent}}};
       placeTiles(window, 0);
       runEpilogue(window);
       rows.begin += window[1].size();
@@ -95,7 +100,8 @@ class BoundContraction::Worker {
     std::byte* const tile = scratch_.data() + bound_.scratch_.finalTile;
     for (int64_t row = rows[1].begin; row < rows[1].end; row += left.largest()) {
       for (int64_t share = 0; share < right.count; ++share) {
-        const Window box{{rows[0], {row, std::min(row + left.largest(), rows[1].end)}, right[share]}};
+        const Window box{
+            {rows[0], {row, std::min(row + left.largest(), rows[1].end)}, right[share]}};
         finish.product.multiply(bench_, box, {0, plan.chains}, {&tile, 1}, strides);
         bench_.buffers[bench_.spareTile] = originOf(tile, box, strides, product_.shape.width);
         bench_.run(finish.nest, box);
@@ -141,8 +147,8 @@ Fault BoundContraction::conclude(int share, int shares, std::span<void* const> b
 std::string BoundContraction::describe() const {
   const ProductShape& shape = product_.shape;
   const int64_t count = shape.batches * shape.contractions;
-  return str(count > 1 ? str(count, " products") : "product", " of ", shape.sides[kLeft].extent, 'x',
-             shape.sides[kRight].extent, " over ", shape.terms, ", ", blocking().describe(),
+  return str(count > 1 ? str(count, " products") : "product", " of ", shape.sides[kLeft].extent,
+             'x', shape.sides[kRight].extent, " over ", shape.terms, ", ", blocking().describe(),
              finish_ ? ", then over each row" : "");
 }
 

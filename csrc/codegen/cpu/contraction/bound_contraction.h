@@ -14,7 +14,7 @@ class BoundContraction {
  public:
   // `geometry` is normalized, and has rows.
   BoundContraction(std::shared_ptr<const Dissection> dissection, const LoopNest& nest,
-                   const Geometry& geometry, Target target, int threads);
+                   const Geometry& geometry, Target target, const Products& products, int threads);
 
   const Blocking& blocking() const { return product_.blocking; }
   int threads() const { return blocking().threads; }

@@ -27,7 +27,8 @@ class Excerpter {
       renumbered[id] = static_cast<ValueId>(body.size());
       if (!isNeeded[id]) continue;
       Instr& instr = body.emplace_back(isContraction(nest_.body[id]) ? loadOf(id) : nest_.body[id]);
-      for (ValueId& operand : instr.operands) operand = operand != kNoValue ? renumbered[operand] : operand;
+      for (ValueId& operand : instr.operands)
+        operand = operand != kNoValue ? renumbered[operand] : operand;
       if (instr.index >= 0) instr.index = intern(excerpt.indices, instr.index);
     }
     if (result != kNoValue) {
@@ -39,7 +40,8 @@ class Excerpter {
                       .depth = nest_.body[result].depth});
     }
     for (Instr& instr : body) {
-      if (instr.buffer >= dissection_.firstTile) instr.index = static_cast<int>(excerpt.indices.size());
+      if (instr.buffer >= dissection_.firstTile)
+        instr.index = static_cast<int>(excerpt.indices.size());
       if (!hasRows) instr.perElement = false, instr.depth = 0;
     }
     excerpt.signature = signatureOf(dissection_.kernel, excerpt.nest);
@@ -59,8 +61,9 @@ class Excerpter {
         std::ranges::count(std::span(nest_.body).first(contraction), Kind::Contract, &Instr::kind);
     return {.kind = Kind::Load,
             .dtype = instr.dtype,
-            .buffer = instr.kind == Kind::Contract ? dissection_.firstTile + static_cast<int>(earlier)
-                                                   : dissection_.spareTile,
+            .buffer = instr.kind == Kind::Contract
+                          ? dissection_.firstTile + static_cast<int>(earlier)
+                          : dissection_.spareTile,
             .perElement = instr.perElement};
   }
 
@@ -73,7 +76,8 @@ class Excerpter {
 Dissection::Dissection(const Kernel& whole, const LoopNest& nest)
     : kernel{whole.name, whole.buffers},
       firstTile(static_cast<int>(whole.buffers.size())),
-      spareTile(firstTile + static_cast<int>(std::ranges::count(nest.body, Kind::Contract, &Instr::kind))),
+      spareTile(firstTile +
+                static_cast<int>(std::ranges::count(nest.body, Kind::Contract, &Instr::kind))),
       dtype(std::ranges::find_if(nest.body, isContraction)->dtype) {
   kernel.buffers.resize(spareTile + 1, {.dtype = dtype, .written = true});
   const Excerpter excerpter(*this, nest);

@@ -65,7 +65,10 @@ class Multiplication {
 
   Block blockAt(int64_t lane, int64_t chain, int contraction) const {
     const Interval chains{chain, std::min(chain + plan_.blockChains, chains_.end)};
-    return {{lane, std::min(lane + plan_.blockLanes, lanes_.end)}, chains, plan_.termsOf(chains), contraction};
+    return {{lane, std::min(lane + plan_.blockLanes, lanes_.end)},
+            chains,
+            plan_.termsOf(chains),
+            contraction};
   }
 
   Block after(const Block& block) const {
@@ -93,7 +96,8 @@ class Multiplication {
   void clear() const {
     for (int contraction = 0; contraction < std::ssize(tiles_); ++contraction) {
       for (int64_t row = rows_.begin; row < rows_.end; ++row)
-        std::memset(sumAt({.contraction = contraction}, row, lanes_.begin), 0, lanes_.size() * width_);
+        std::memset(sumAt({.contraction = contraction}, row, lanes_.begin), 0,
+                    lanes_.size() * width_);
     }
   }
 
@@ -110,14 +114,18 @@ class Multiplication {
       const Interval run = factor.outer.firstRunOf(rest);
       for (Interval restOfTerms = terms; restOfTerms.size() > 0;) {
         const Interval termRun = factor.terms.firstRunOf(restOfTerms);
-        const int64_t offset = (run.begin - outer.begin) * outerStride + (termRun.begin - terms.begin) * termStride;
-        const Strided target{reinterpret_cast<char*>(to) + offset * width_, outerStride * width_, termStride * width_};
-        const Strided from{const_cast<char*>(source.at(run.begin, termRun.begin)), factor.outer.step(), factor.terms.step()};
+        const int64_t offset =
+            (run.begin - outer.begin) * outerStride + (termRun.begin - terms.begin) * termStride;
+        const Strided target{reinterpret_cast<char*>(to) + offset * width_, outerStride * width_,
+                             termStride * width_};
+        const Strided from{const_cast<char*>(source.at(run.begin, termRun.begin)),
+                           factor.outer.step(), factor.terms.step()};
         if (termStride == 1) {
           product_.routines->copy(target, from, width_, run.size(), termRun.size());
         } else {
           product_.routines->copy({target.data, target.columnStep, target.rowStep},
-                                  {from.data, from.columnStep, from.rowStep}, width_, termRun.size(), run.size());
+                                  {from.data, from.columnStep, from.rowStep}, width_,
+                                  termRun.size(), run.size());
         }
         restOfTerms.begin = termRun.end;
       }
@@ -155,11 +163,13 @@ class Multiplication {
     if (!(isLanes ? plan_.packsLanes : plan_.packsRows)) return inPlace(factor);
     std::byte* to = isLanes ? bench_.packedLanes : bench_.packedRows;
     const Workbench::Contents wanted{&factor, batch_, outer, block.terms};
-    if (!isLanes || std::exchange(bench_.packed, wanted) != wanted) fill(to, factor, side, outer, block.terms);
+    if (!isLanes || std::exchange(bench_.packed, wanted) != wanted)
+      fill(to, factor, side, outer, block.terms);
     const auto [outerStride, termStride] = product_.packedStrides(side);
     walks = {Walk(INT64_MAX, outerStride * width_), Walk(INT64_MAX, termStride * width_)};
     const Window window{{{}, outer, block.terms}};
-    return {static_cast<char*>(originOf(to, window, {0, outerStride, termStride}, width_)), &walks[0], &walks[1]};
+    return {static_cast<char*>(originOf(to, window, {0, outerStride, termStride}, width_)),
+            &walks[0], &walks[1]};
   }
 
   // Spreads the fetching of a piece of a factor over this many panels' worth of multiplying.
@@ -174,7 +184,8 @@ class Multiplication {
     if (step == bytes) bytes *= std::exchange(runs, 1);
     const bool isAligned = (first | step) % kCacheLine == 0;
     const int64_t lines = divideUp(bytes, kCacheLine) + (isAligned ? 0 : 1);
-    tile_.ahead = {first, lines, lines, step - lines * kCacheLine, divideUp(runs * lines, 2 * panels)};
+    tile_.ahead = {first, lines, lines, step - lines * kCacheLine,
+                   divideUp(runs * lines, 2 * panels)};
   }
 
   void runTiles(const Block& block, const Block& next) {
@@ -196,8 +207,9 @@ class Multiplication {
       const View view = supply(block, plan_.rowSide(), rows, walks);
       if (!fetchesLanes) {
         const Block& later = following.size() > 0 || next.lanes.size() == 0 ? block : next;
-        fetchAhead(factorOf(later, plan_.rowSide()), &later == &block ? following : groupAt(rows_.begin),
-                   later.terms, panelsPerTile * divideUp(rows.size(), kernels_.tileRows));
+        fetchAhead(factorOf(later, plan_.rowSide()),
+                   &later == &block ? following : groupAt(rows_.begin), later.terms,
+                   panelsPerTile * divideUp(rows.size(), kernels_.tileRows));
       }
       for (int64_t row = rows.begin; row < rows.end;) {
         const int64_t height = heightOf(rows.end - row);
@@ -208,7 +220,8 @@ class Multiplication {
           tile_.terms = terms.size();
           tile_.sumRowStep = sumRowStep_;
           tile_.accumulates = chain != chains_.begin;
-          if (placed > 0) multiplyInPlace(block, laneFactor, row, height, terms.begin, placed / panel);
+          if (placed > 0)
+            multiplyInPlace(block, laneFactor, row, height, terms.begin, placed / panel);
           if (packed.size() > 0) multiplyPacked(block, packed, row, height, terms.begin, panelStep);
         }
         row += height;
@@ -240,7 +253,8 @@ class Multiplication {
     static const int64_t ahead = knob("AHEAD", 0);
     tile_.streamAhead = ahead ? ahead : tile_.terms * tile_.laneTermStep;
     const bool streams = plan_.form == Form::Stream && row == rows_.begin;
-    (streams ? kernels_.stream[height - 1] : kernels_.broadcast[height - 1][kernels_.tileVectors - 1])(tile_);
+    (streams ? kernels_.stream[height - 1]
+             : kernels_.broadcast[height - 1][kernels_.tileVectors - 1])(tile_);
   }
 
   void multiplyPacked(const Block& block, Interval lanes, int64_t row, int64_t height, int64_t term,
@@ -248,7 +262,8 @@ class Multiplication {
     const int64_t vectors = divideUp(lanes.size(), kernels_.lanes);
     const int64_t panels = vectors / kernels_.tileVectors, rest = vectors % kernels_.tileVectors;
     tile_.laneTermStep = panelWidth(kernels_) * width_;
-    tile_.lanes = reinterpret_cast<char*>(bench_.packedLanes) + (term - block.terms.begin) * tile_.laneTermStep;
+    tile_.lanes = reinterpret_cast<char*>(bench_.packedLanes) +
+                  (term - block.terms.begin) * tile_.laneTermStep;
     tile_.panelStep = panelStep;
     tile_.panels = panels;
     tile_.sums = sumAt(block, row, lanes.begin);
@@ -270,7 +285,9 @@ class Multiplication {
     for (int64_t lane = 0; lane < block.lanes.size(); ++lane)
       tile.columns[lane] = lanes.at(block.lanes.begin + lane, block.terms.begin);
     for (Interval rest = rows_; rest.size() > 0;) {
-      const Interval rows = plan_.packsRows ? groupAt(rest.begin) : factorOf(block, plan_.rowSide()).outer.firstRunOf(rest);
+      const Interval rows = plan_.packsRows
+                                ? groupAt(rest.begin)
+                                : factorOf(block, plan_.rowSide()).outer.firstRunOf(rest);
       const View view = supply(block, plan_.rowSide(), rows, rowWalks);
       tile.rows = view.at(rows.begin, block.terms.begin);
       tile.rowStep = view.outer->step();
@@ -304,20 +321,24 @@ std::array<int64_t, 2> Product::packedExtents(Side side) const {
 std::array<int64_t, 2> Product::packedStrides(Side side) const {
   const auto [outer, terms] = packedExtents(side);
   const ProductShape::Factors& source = shape.sides[side];
-  const bool alongTerms = blocking.form == Form::Dot || (side == blocking.rowSide() && source.outer.step() != source.width);
-  return alongTerms ? std::array{pitchFor(terms, shape.width), int64_t{1}} : std::array{int64_t{1}, outer};
+  const bool alongTerms = blocking.form == Form::Dot ||
+                          (side == blocking.rowSide() && source.outer.step() != source.width);
+  return alongTerms ? std::array{pitchFor(terms, shape.width), int64_t{1}}
+                    : std::array{int64_t{1}, outer};
 }
 
 int64_t Product::packedBytes(Side side) const {
   const auto [outer, terms] = packedExtents(side);
   if (side == blocking.rowSide() && !blocking.packsRows) return 0;
-  const bool packsBlock = side == blocking.laneSide && blocking.packsLanes && blocking.form != Form::Dot;
+  const bool packsBlock =
+      side == blocking.laneSide && blocking.packsLanes && blocking.form != Form::Dot;
   return (packsBlock ? blocking.blockLanes : outer) * pitchFor(terms, shape.width) * shape.width;
 }
 
 Triple Product::tileStrides(int64_t left, int64_t right) const {
   const Side contiguous = blocking.form == Form::Dot ? blocking.rowSide() : blocking.laneSide;
-  if (contiguous == kRight) return {left * pitchFor(right, shape.width), pitchFor(right, shape.width), 1};
+  if (contiguous == kRight)
+    return {left * pitchFor(right, shape.width), pitchFor(right, shape.width), 1};
   return {right * pitchFor(left, shape.width), 1, pitchFor(left, shape.width)};
 }
 

@@ -30,7 +30,8 @@ void layOutTiles(Geometry& geometry, const Triple& strides) {
   const std::span indices = std::span(geometry.indices).last(4);
   for (int axis = 0; axis < geometry.rank(); ++axis) {
     int64_t& stride = indices[0].strides[axis] = 0;
-    for (int group = 0; group < 3; ++group) stride += indices[group + 1].strides[axis] * strides[group];
+    for (int group = 0; group < 3; ++group)
+      stride += indices[group + 1].strides[axis] * strides[group];
   }
 }
 
@@ -106,7 +107,8 @@ class WindowedNest::Cover {
       const int64_t radix = outer != digits.rend() ? outer->weight / digit->weight : INT64_MAX;
       const int64_t first = rest.begin / digit->weight % radix;
       const int64_t count =
-          isWhole ? std::min({radix - first, rest.size() / digit->weight, largest_[digit->axis]}) : 1;
+          isWhole ? std::min({radix - first, rest.size() / digit->weight, largest_[digit->axis]})
+                  : 1;
       walker_.confine(digit->axis, first, count);
       size *= count;
       isWhole = count == radix;
