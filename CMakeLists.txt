@@ -44,7 +44,11 @@ endfunction()
 
 if(GK_BUILD_TESTS)
   enable_testing()
-  find_package(GTest REQUIRED)
+  if(GK_GOOGLETEST_SOURCE)
+    add_subdirectory(${GK_GOOGLETEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
+  else()
+    find_package(GTest REQUIRED)
+  endif()
 endif()
 
 # The layers, lowest first. Each links only to those before it.

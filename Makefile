@@ -19,7 +19,7 @@ FUZZ_FLAGS := -O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-reco
 CXX_FILES = $(shell git ls-files '*.cpp' '*.h' '*.cu' '*.cuh')
 
 .PHONY: demo build build-tests test test-torch-2.11 lint fuzz format bench publish-benchmarks clean
-.PHONY: test-cuda-emulation opinfo random-graphs architectures sanitize
+.PHONY: test-cuda-emulation opinfo random-graphs architectures sanitize test-aarch64
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -58,6 +58,13 @@ sanitize-%: $(VENV)/.ready
 	  -DCMAKE_CXX_FLAGS='-O1 -fsanitize=$(SANITIZERS) -fno-sanitize-recover=all'
 	$(BIN)/cmake --build build-$*
 	ctest --test-dir build-$* --parallel $(JOBS) --output-on-failure
+
+test-aarch64:
+	.ci/install-packages ccache cmake g++-aarch64-linux-gnu googletest ninja-build qemu-user
+	cmake -S . -B build-aarch64 -G Ninja --toolchain cmake/aarch64.cmake -DGK_BUILD_RUNTIME=OFF \
+	  -DGK_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1
+	cmake --build build-aarch64
+	ctest --test-dir build-aarch64 --parallel $(JOBS) --output-on-failure
 
 # A build serves one torch version, so the oldest one gets a copy of the tree.
 test-torch-2.11:

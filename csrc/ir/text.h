@@ -10,10 +10,12 @@
 //
 //   symbol s0 min=2 max=4096 multiple=2 hint=128    # optional, as is each fact
 //   graph(%x: f32[s0, 8], %w: f32[8, 8]{1, 8}@cuda:0 frozen, %n: int(s0), %object) {
-//     require s0 = s1 for "aten.add.Tensor" [s0, 8] [s1, 8]    # raises, unless "else unfused"
-//     follows %a: f32[s0, 8] = aten.add.Tensor(%x, 2.5, 1) from "model.py:3: x + 2.5" %t =
-//     aten.native_dropout.default(%a, 0.1, true) ordered %b: f32[s0, 8] = item(%t) dims=[0] %c:
-//     f32[s0, 1] = sum(%b) dims=[1] %v: f32[s0 // 2] = view(%b) dims=[0] starts=[0, 3] steps=[2]
+//     require s0 = s1 for "aten.add.Tensor" [s0, 8] [s1, 8]    # may end in: else unfused
+//     %a: f32[s0, 8] = aten.add.Tensor(%x, 2.5, 1) from "model.py:3: x + 2.5"
+//     %t = aten.native_dropout.default(%a, 0.1, true) ordered
+//     %b: f32[s0, 8] = item(%t) dims=[0]
+//     %c: f32[s0, 1] = sum(%b) dims=[1]
+//     %v: f32[s0 // 2] = view(%b) dims=[0] starts=[0, 3] steps=[2]
 //     %k: f32[] = constant() value=0.5
 //     %i: i64[4] = check(%j, %inRange) fault=index
 //     %f = fused(%b) dims=[0] graph(%p: f32[s0, 8]) { ... }

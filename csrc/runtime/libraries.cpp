@@ -3,12 +3,17 @@
 #include <ATen/Context.h>
 
 #include "codegen/cpu/multipliers.h"
+#include "driver/devices.h"
 
 namespace gk {
 
 Libraries installedLibraries() {
   const bool hasOneDnn = at::hasMKLDNN() && at::globalContext().userEnabledMkldnn();
-  const cpu::Multipliers multipliers = cpu::multipliersOf(cpu::hostTarget().isa);
+  cpu::Multipliers multipliers = cpu::multipliersOf(cpu::hostTarget().isa);
+#ifdef GK_WITH_CUDA
+  // The emulator gives CPU tensors to the CUDA back end, which has no contractions.
+  if (cuda::isEmulating()) multipliers = {};
+#endif
   const at::Float32Precision precision =
       at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
   const bool narrowsFloat32 =

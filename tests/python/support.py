@@ -51,7 +51,7 @@ class Compiled:
         return self.steps("fallback")
 
     def assert_fused(self, fallbacks=(), kernels=None):
-        """Only the ops named in `fallbacks` ("mm", "addmm") may have gone to ATen."""
+        """Only the ops named in `fallbacks` ("sort", "topk") may have gone to ATen."""
         assert self.graphs, "nothing was compiled"
         unexpected = {s.name: s.reason for s in self.fallbacks if op_name(s) not in fallbacks}
         assert not unexpected, f"not fused: {unexpected}"

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_map
 
 PRETRAINED = bool(os.environ.get("GK_PRETRAINED"))
 LIBRARY_OPS = {
-    *("mm", "bmm", "addmm", "convolution", "convolution_backward"),
+    *("convolution", "convolution_backward"),
     *("max_pool2d_with_indices", "max_pool2d_with_indices_backward"),
     *(
         "embedding_dense_backward",
@@ -26,7 +26,6 @@ LIBRARY_OPS = {
         "as_strided",
         "as_strided_scatter",
     ),
-    "_scaled_dot_product_flash_attention_for_cpu",
     "_scaled_dot_product_flash_attention_for_cpu_backward",
 }
 ENCODER = {"num_hidden_layers": 1, "hidden_size": 32, "num_attention_heads": 2}

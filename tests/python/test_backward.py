@@ -8,8 +8,6 @@ from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
-MATMULS = "mm", "addmm"
-
 
 def network():
     return nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 8), nn.Tanh())
@@ -18,7 +16,7 @@ def network():
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_graph_may_be_retained_after_one_was_not(dynamic):
     model, x = network(), torch.randn(4, 8, requires_grad=True)
-    compiled = check(model, x, dynamic=dynamic, fallbacks=MATMULS)
+    compiled = check(model, x, dynamic=dynamic)
     want = torch.autograd.grad(model(x).sum(), x)
     loss = compiled(x).sum()
     for retain_graph in True, True, False:
@@ -29,7 +27,7 @@ def test_jacobian():
     model, x = network(), torch.randn(2, 8)
     compiled, jacobian = Compiled(model), torch.autograd.functional.jacobian
     torch.testing.assert_close(jacobian(compiled, x), jacobian(model, x))
-    compiled.assert_fused(MATMULS)
+    compiled.assert_fused()
 
 
 def test_a_graph_with_a_subclass_may_be_retained():

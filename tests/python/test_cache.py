@@ -55,7 +55,7 @@ def test_a_second_process_starts_from_the_cache():
 def test_a_served_graph_is_observed_and_may_be_differentiated_twice():
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU(), torch.nn.LayerNorm(8))
     x = torch.randn(4, 8, requires_grad=True)
-    assert [is_served(model, x, fallbacks=["mm", "addmm"]) for _ in range(2)] == [False, True]
+    assert [is_served(model, x) for _ in range(2)] == [False, True]
     torch._dynamo.reset()
     compiled = Compiled(model)
     loss = compiled(x)[0, 0]

@@ -37,6 +37,15 @@ def test_every_spelling_and_its_gradients(dtype):
     check(products, *(whole(*shape, dtype=dtype, grad=True) for shape in shapes), exact=True)
 
 
+@pytest.mark.parametrize("rows, dynamic", [(1, False), (200, False), (16, True)])
+def test_linear_layers_and_their_gradients(rows, dynamic):
+    model = nn.Sequential(nn.Linear(96, 300), nn.GELU(), nn.Linear(300, 96, bias=False))
+    compiled = check(model, torch.randn(rows, 96), dynamic=dynamic)
+    for other in (2, 37, 601) * dynamic:
+        compiled.assert_matches_eager(torch.randn(other, 96))
+    assert len(compiled.graphs) == 2
+
+
 def test_any_strides_and_sizes():
     def layouts(rows, columns):
         x = whole(rows, 2 * columns)[:, ::2]

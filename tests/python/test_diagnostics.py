@@ -22,7 +22,7 @@ def layer_inputs():
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_verify_passes_correct_kernels(dynamic):
-    options, fallbacks = {"verify": True}, ["mm", "native_dropout"]
+    options, fallbacks = {"verify": True}, ["native_dropout"]
     check(
         layers,
         *layer_inputs(),

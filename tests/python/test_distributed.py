@@ -41,7 +41,7 @@ def check_training(strategy):
     assert {graph.phase for graph in graphs} == {"forward", "backward"}
     steps = [step for graph in graphs for step in graph.steps()]
     left = {op_name(step) for step in steps if step.kind == "fallback"}
-    assert left <= {"mm", "addmm", "embedding_dense_backward"}
+    assert left <= {"embedding_dense_backward"}
     assert any("aten.gelu_backward.default" in step.ops for step in steps)
     assert not any(graph.program.unfused_runs for graph in graphs)
 
@@ -63,7 +63,7 @@ def check_order_of_collectives():
 
     compiled = Compiled(fn)
     compiled.assert_matches_eager(torch.randn(8, 8), torch.randn(8, 8))
-    compiled.assert_fused(["mm", "all_reduce", "wait_tensor"])
+    compiled.assert_fused(["all_reduce", "wait_tensor"])
     assert [op_name(step) for step in compiled.fallbacks].count("all_reduce") == 4
 
 

@@ -6,6 +6,7 @@ import torch
 from support import Compiled, check, program, resident_megabytes
 from torch.utils._python_dispatch import TorchDispatchMode
 
+LIBRARY_MM = {"disable_cluster_ops": "mm"}
 SINE = "graph(%x: f32[4, 6]) { %y: f32[4, 6] = aten.sin.default(%x) return %y }"
 
 
@@ -98,14 +99,14 @@ def test_a_buffer_with_a_live_view_is_not_overwritten():
         y = x @ x
         return y[1:], (y @ y.t()) @ y.sin()
 
-    run = check(fn, torch.randn(8, 8) / 8, fallbacks=["mm"])
+    run = check(fn, torch.randn(8, 8) / 8, options=LIBRARY_MM, fallbacks=["mm"])
     run.assert_matches_eager(torch.randn(8, 8) / 8)
 
 
 @pytest.mark.parametrize(("in_place", "allocations"), [(True, 1), (False, 2)])
 def test_a_dead_buffer_is_overwritten(in_place, allocations):
     x = torch.randn(128, 128)
-    options = {"enable_auto_tensor_inplace": in_place}
+    options = {"enable_auto_tensor_inplace": in_place, **LIBRARY_MM}
     run = check(lambda x: (x @ x).sin(), x, options=options, fallbacks=["mm"])
     with torch.profiler.profile(profile_memory=True) as profile:
         run(x)
@@ -149,7 +150,7 @@ def test_inputs_are_freed_after_their_last_use():
 
 def test_kernels_show_in_the_profiler_and_views_do_not():
     x = torch.randn(8, 8)
-    run = check(lambda x: (x.t() @ x).view(-1).sin(), x, fallbacks=["mm"])
+    run = check(lambda x: (x.t() @ x).view(-1).sin(), x, options=LIBRARY_MM, fallbacks=["mm"])
     with torch.profiler.profile() as profile:
         run(x)
     names = {event.name for event in profile.events()}

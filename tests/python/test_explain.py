@@ -8,7 +8,7 @@ import torch_gk
 
 
 def mlp(x, weight):
-    hidden = x @ weight
+    hidden = (x @ weight).sort().values
     return F.silu(hidden).sin() * 2
 
 

@@ -58,4 +58,4 @@ def test_a_signal_is_handled_between_steps():
         signal.signal(signal.SIGVTALRM, previous)
     assert not has_finished
     run.assert_matches_eager(torch.eye(8), has_finished)
-    run.assert_fused(["mm"])
+    run.assert_fused()

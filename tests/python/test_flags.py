@@ -115,7 +115,7 @@ def test_fallback_random_gives_eagers_stream():
 def test_a_pass_can_be_disabled_by_name():
     def products(options):
         torch._dynamo.reset()
-        x = torch.randn(4, 4)
+        x = torch.randint(9, (4, 4))
         return len(check(lambda x: x @ x + x @ x, x, options=options, fallbacks=("mm",)).fallbacks)
 
     assert (products({}), products({"disable_pass": "simplify.cse"})) == (1, 2)

@@ -43,7 +43,7 @@ def test_it_runs_fused_and_gives_gradients(dtype):
     for args in [(x[:4], None, 0.5, 2), (x, bias, 2.0, 3)]:
         with watch() as activity:
             module(*args)
-        activity.assert_fused("gelu", "layer_norm", "cat", "sum")
+        activity.assert_fused("linear", "gelu", "layer_norm", "cat", "sum")
         got, want = outcome(module, args), outcome(model, args)
         torch.testing.assert_close(got, want, atol=1e-4, rtol=1e-4)
 

@@ -79,7 +79,7 @@ def test_every_ordinary_change_is_followed():
             change(model, x)
             assert not torch.allclose(model(x), before, **CLOSE), name
             torch.testing.assert_close(run(model, x), model(x), **CLOSE, msg=name)
-    run.assert_fused(["convolution", "addmm"])
+    run.assert_fused(["convolution"])
 
 
 def test_weights_made_in_inference_mode_are_followed():
@@ -89,7 +89,7 @@ def test_weights_made_in_inference_mode_are_followed():
         run(x)
         model.load_state_dict(Model().state_dict())
         torch.testing.assert_close(run(x), model(x), **CLOSE)
-    run.assert_fused(["convolution", "addmm"])
+    run.assert_fused(["convolution"])
 
 
 @pytest.mark.parametrize("changes", [False, True])

@@ -26,7 +26,7 @@ def passes_of(compiled):
 @pytest.mark.parametrize("scale", [None, 0.5, 2, -0.5, 0.0, 1e-50])
 def test_a_mask_becomes_is_causal_only_under_a_positive_scale(scale):
     q = torch.randn(1, 2, 6, 8)
-    compiled = check(lambda q: attend_causally(q, scale), q, fallbacks=ATTENTION)
+    compiled = check(lambda q: attend_causally(q, scale), q)
     assert bool(passes_of(compiled)) == (scale in (None, 0.5, 2))
 
 

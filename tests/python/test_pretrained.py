@@ -13,22 +13,11 @@ from support import Compiled
 from torch_gk._backend import backend, observe
 
 TEXTS = ["Fused kernels read their inputs once.", "A second, rather longer sentence needs padding."]
-MATMULS = {"aten::addmm", "aten::mm", "aten::bmm", "aten::linear"}
 METADATA = {"aten::empty", "aten::empty_strided", "aten::as_strided"}
 
 
 def stray_ops(profile):
-    """The ATen ops that ran outside matmuls and attention."""
-
-    def is_library(event):
-        return event is not None and (
-            event.name in MATMULS
-            or "scaled_dot_product" in event.name
-            or is_library(event.cpu_parent)
-        )
-
-    names = {event.name for event in profile.events() if not is_library(event)}
-    return {name for name in names if name.startswith("aten::")} - METADATA
+    return {event.name for event in profile.events() if event.name.startswith("aten::")} - METADATA
 
 
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "distilbert/distilgpt2"])
@@ -59,7 +48,7 @@ def test_generation_gives_eagers_tokens():
     want = model.generate(**prompt, max_new_tokens=16)
     model.forward = compiled = Compiled(model.forward, dynamic=True, fullgraph=False)
     assert torch.equal(model.generate(**prompt, max_new_tokens=16), want)
-    compiled.assert_fused(["addmm", "mm", "_scaled_dot_product_flash_attention_for_cpu"])
+    compiled.assert_fused()
     assert len(compiled.graphs) <= 3
 
 
@@ -90,7 +79,7 @@ def test_fifty_gpt2_steps_follow_eagers_loss_curve():
     assert got == pytest.approx(want, rel=1e-4)
     assert {graph.phase for graph in graphs} == {"forward", "backward", "inference"}
     left = {step.name for graph in graphs for step in graph.steps() if step.kind == "fallback"}
-    libraries = "mm", "scaled_dot_product", "embedding_dense_backward", "index_put"
+    libraries = "attention_for_cpu_backward", "embedding_dense_backward", "index_put"
     assert {op for op in left if not any(word in op for word in libraries)} == set()
 
 

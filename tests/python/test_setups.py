@@ -10,7 +10,8 @@ from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
-MATMULS = "mm", "addmm"
+# A processor that multiplies halves does so in its library.
+HALF_MATMULS = "mm", "addmm"
 
 
 def network():
@@ -45,7 +46,7 @@ def test_autocast_with_a_grad_scaler(dtype):
     assert (scales[-1] < 2**22) == (dtype is torch.float16)
     assert losses[-1] < losses[0] / 2
     assert losses == pytest.approx(want_losses, abs=2 * torch.finfo(dtype).eps)
-    compiled.assert_fused(MATMULS)
+    compiled.assert_fused(HALF_MATMULS)
 
 
 def test_autocast_around_the_call_and_then_without_it():
@@ -54,7 +55,7 @@ def test_autocast_around_the_call_and_then_without_it():
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(compiled(x), model(x))
     compiled.assert_matches_eager(x)
-    compiled.assert_fused(MATMULS)
+    compiled.assert_fused(HALF_MATMULS)
 
 
 def checkpointed(x):
@@ -95,11 +96,11 @@ def test_inference_mode():
 
     with torch.inference_mode():
         args = torch.randn(2, 8, 16), torch.zeros(8, 4)
-        compiled = check(step, *args, fallbacks=MATMULS)
+        compiled = check(step, *args)
         assert all(y.is_inference() for y in compiled(*args))
     with torch.no_grad():
         compiled.assert_matches_eager(torch.randn(2, 8, 16), torch.zeros(8, 4))
-    compiled.assert_fused(MATMULS)
+    compiled.assert_fused()
 
 
 @torch.library.custom_op("gk_setups::cube", mutates_args=())
@@ -167,7 +168,7 @@ def test_cond_with_parameters_and_dynamic_sizes():
     compiled = Compiled(fn, dynamic=True)
     for rows, sign in [(3, 1), (9, -1), (9, 1)]:
         compiled.assert_matches_eager((sign * torch.rand(rows, 16)).requires_grad_())
-    compiled.assert_fused(["call", *MATMULS])
+    compiled.assert_fused(["call"])
     assert "aten.tanh.default" in {op for kernel in compiled.kernels for op in kernel.ops}
 
 
@@ -237,4 +238,4 @@ def test_backward_twice_through_one_graph():
     loss = compiled(x).sum()
     for _ in range(2):
         torch.testing.assert_close(torch.autograd.grad(loss, x, retain_graph=True)[0], want)
-    compiled.assert_fused(MATMULS)
+    compiled.assert_fused()

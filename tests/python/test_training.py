@@ -8,9 +8,8 @@ import transformers
 from support import Compiled, op_name
 
 LIBRARY_OPS = {
-    *("mm", "bmm", "addmm", "convolution", "convolution_backward", "embedding_dense_backward"),
+    *("convolution", "convolution_backward", "embedding_dense_backward"),
     *("max_pool2d_with_indices", "max_pool2d_with_indices_backward"),
-    "_scaled_dot_product_flash_attention_for_cpu",
     "_scaled_dot_product_flash_attention_for_cpu_backward",
 }
 ENCODER = {"num_hidden_layers": 1, "hidden_size": 32, "num_attention_heads": 2}

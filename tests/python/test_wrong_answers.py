@@ -5,7 +5,6 @@ import torch
 import torch.nn.functional as F
 from support import Compiled, check
 
-ATTENTION = ["_scaled_dot_product_flash_attention_for_cpu"]
 # For calls that the kernels must leave to ATen.
 LENIENT = {"options": {"strict": False}, "dynamic": True}
 
@@ -79,7 +78,7 @@ def test_a_mask_that_is_written_is_not_constant(write):
         write(mask, keep)
         return F.scaled_dot_product_attention(q, q, q, mask)
 
-    check(attend, torch.randn(1, 2, 4, 8), torch.eye(4) > 0, fallbacks=ATTENTION)
+    check(attend, torch.randn(1, 2, 4, 8), torch.eye(4) > 0)
 
 
 def test_a_mask_is_computed_under_its_autocast():
@@ -89,7 +88,7 @@ def test_a_mask_is_computed_under_its_autocast():
             mask = ((column @ column.t()).float() > 1) | (torch.eye(4) > 0)
         return F.scaled_dot_product_attention(q, q, q, mask)
 
-    check(attend, torch.randn(1, 2, 4, 8), fallbacks=[*ATTENTION, "mm"])
+    check(attend, torch.randn(1, 2, 4, 8), fallbacks=["mm"])
 
 
 @pytest.mark.parametrize("length", [3, 77, 5000])

@@ -87,7 +87,6 @@ void addContractions(Table& t) {
   t.traits = {.level = 1, .result = Traits::Result::Contiguous, .family = "mm"};
   t.add("mm", plain<2, 2>);
   t.add("mv", plain<2, 1>);
-  t.add("dot", plain<1, 1>);
   t.add("addmm", accumulating<2, 2>);
   t.add("addmv", accumulating<2, 1>);
   t.add("matmul", matmul);

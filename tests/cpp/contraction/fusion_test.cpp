@@ -46,7 +46,8 @@ TEST(Epilogue, SeesTheCoordinatesOfItsBox) {
 }
 
 TEST(Epilogue, ReducesRowsInTheirTaskOrAfterAllHaveMet) {
-  const Trial trial(R"(graph(%x: f32[m, 96], %w: f32[n, 96]) {
+  const Trial trial(R"(symbol n min=1
+    graph(%x: f32[m, 96], %w: f32[n, 96]) {
       %h = aten.linear.default(%x, %w, none)
       %top = aten.amax.default(%h, [1], true)
       %y = aten.sub.Tensor(%h, %top, 1)
@@ -107,7 +108,8 @@ TEST(Siblings, OfOneShapeShareANestAndOthersALaunch) {
 
 TEST(Attention, IsOneKernelThatStoresNoScores) {
   const Trial trial(
-      R"(graph(%q: f32[2, 3, m, 16], %k: f32[2, 1, n, 16], %v: f32[2, 1, n, 16], %mask: f32[m, n]) {
+      R"(symbol n min=1
+    graph(%q: f32[2, 3, m, 16], %k: f32[2, 1, n, 16], %v: f32[2, 1, n, 16], %mask: f32[m, n]) {
       %keys = aten.transpose.int(%k, 2, 3)
       %scores = aten.matmul.default(%q, %keys)
       %masked = aten.add.Tensor(%scores, %mask, 1)

@@ -70,7 +70,7 @@ class Planner {
 
   Blocking divide(int threads) const {
     const double whole =
-        boxCycles(rows_.extent, lanes_.extent) * static_cast<double>(shape_.batches);
+        boxCycles(rows_.extent, lanes_.extent) * static_cast<double>(shape_.batches * plan_.parts);
     threads = static_cast<int>(std::min<double>(threads, 1 + whole / kCyclesPerThread));
     Blocking best = plan_;
     best.cycles = kNever;
