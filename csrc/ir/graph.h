@@ -37,7 +37,7 @@ struct Node {
   Sizes starts = {}, steps = {};
   Scalar value = {};
   Fault fault = Fault::None;
-  // Of an Input: it is a weight, and rarely changes from call to call.
+  // It rarely changes from call to call: an Input that is a weight, or a Call that prepares one.
   bool frozen = false;
   std::shared_ptr<const Call> call = nullptr;
   std::shared_ptr<const Graph> body = nullptr;

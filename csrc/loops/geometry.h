@@ -55,7 +55,7 @@ struct BasicGeometry {
   int keptRank = 0;
   std::vector<BasicIndex<Number>> indices;
   // The extents of the term axes.
-  std::vector<Number> terms = {};
+  std::vector<Number> terms;
 };
 
 using SymbolicGeometry = BasicGeometry<Size>;

@@ -1,7 +1,5 @@
 #include "operators/layout_guards.h"
 
-#include <c10/util/SmallVector.h>
-
 #include <algorithm>
 
 #include "support/error.h"
@@ -63,10 +61,7 @@ void LayoutGuards::guardSign(const Size& difference) {
 
 bool LayoutGuards::hold(std::span<const int64_t> extents) const {
   if (guards_.empty()) return true;
-  constexpr size_t kUsualSlots = 128;
-  const std::vector<int64_t>& initial = program_.initialSlots();
-  c10::SmallVector<int64_t, kUsualSlots> slots;
-  slots.append(initial.begin(), initial.end());
+  std::vector<int64_t> slots = program_.initialSlots();
   for (const auto& [position, slot] : symbols_) slots[slot] = extents[position];
   try {
     program_.run(slots);

@@ -12,6 +12,7 @@ inline constexpr std::string_view kOptionalPasses[] = {
     "library.fold_batch_norm",
     "library.channels_last",
     "library.route",
+    "library.pack",
     "expand.drop_copies",
     "simplify.relax_precision",
     "simplify.simplify",

@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 
+#include "codegen/cpu/loop.h"
 #include "codegen/cpu/multipliers.h"
 #include "driver/devices.h"
 
@@ -19,10 +20,12 @@ Libraries installedLibraries() {
   const bool narrowsFloat32 =
       (precision == at::Float32Precision::BF16 && multipliers.bfloat16) ||
       (precision == at::Float32Precision::TF32 && multipliers.tensorFloat32);
+  const cpu::MicroKernels& kernels = cpu::productsFor(cpu::hostTarget().isa).floats;
   return {.hasOneDnn = hasOneDnn,
           .strengths = {.always = !multipliers.fused,
                         .halves = hasOneDnn && multipliers.bfloat16,
-                        .float32 = hasOneDnn && narrowsFloat32}};
+                        .float32 = hasOneDnn && narrowsFloat32},
+          .panelBytes = int64_t{sizeof(float)} * kernels.lanes * kernels.tileVectors};
 }
 
 }  // namespace gk

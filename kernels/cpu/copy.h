@@ -159,10 +159,10 @@ inline void copyTile(const Strided& to, const Strided& from, int64_t rows, int64
   if (to.columnStep == kWidth && from.columnStep == kWidth && columns * kWidth >= 4 * kLanes)
     return copyDenseRows(to, from, rows, columns * kWidth);
   constexpr bool kHasEights = kTransposesEights && kWidth == 4;
-  if (tryTransposing < T, kHasEights && kSide<T> < 8 ? 8 : kSide < T >> (to, from, rows, columns))
-    return;
-  if (tryTransposing < T, kHasEights && kSide<T> >= 8 ? 8 : 16 / kWidth > (to, from, rows, columns))
-    return;
+  constexpr int kLarge = kHasEights && kLanes == 8 ? 8 : kSide<T>;
+  constexpr int kSmall = kHasEights && kLanes == 16 ? 8 : 16 / kWidth;
+  if (tryTransposing<T, kLarge>(to, from, rows, columns)) return;
+  if (tryTransposing<T, kSmall>(to, from, rows, columns)) return;
   for (int64_t row = 0; row < rows; ++row) {
     copyRow(reinterpret_cast<T*>(addressOf(to, row, 0)), to.columnStep / kWidth,
             reinterpret_cast<const T*>(addressOf(from, row, 0)), from.columnStep / kWidth, columns);

@@ -9,7 +9,7 @@ namespace {
 
 // A tile's sums, one term of a panel and one broadcast value just fit the registers.
 #if defined(__AVX512F__) || defined(GK_WIDEST_TILE)
-constexpr int kVectorBytes = 64, kTileRows = 8, kTileVectors = 3;
+constexpr int kVectorBytes = 64, kTileRows = 6, kTileVectors = 4;
 #elif defined(__AVX2__)
 constexpr int kVectorBytes = 32, kTileRows = 6, kTileVectors = 2;
 #elif defined(__ARM_NEON)
@@ -36,6 +36,20 @@ struct Simd {
   static Vector& at(char* address) { return *reinterpret_cast<Vector*>(address); }
   static T element(const char* address) { return *reinterpret_cast<const T*>(address); }
 
+  // With only sixteen registers, GCC would move the sums around until it has to spill one.
+  static Vector addProduct(Vector sum, Vector a, Vector b) {
+#if defined(__FMA__) && !defined(__AVX512F__)
+    if constexpr (sizeof(T) == 8) {
+      asm("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    } else {
+      asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    }
+    return sum;
+#else
+    return sum + a * b;
+#endif
+  }
+
   static T total(const Vector& vector) {
     typedef T Quarter __attribute__((vector_size(16)));
     Quarter pieces[kVectorBytes / 16];
@@ -48,14 +62,17 @@ struct Simd {
   }
 };
 
-void prefetch(intptr_t address) { __builtin_prefetch(reinterpret_cast<const void*>(address)); }
-
-void fetchLine(Prefetcher& ahead) {
+// The second cache can wait for more lines at once than the first.
+void prefetch(intptr_t address) {
   constexpr int kIntoSecondCache = 2;
-  __builtin_prefetch(reinterpret_cast<const void*>(ahead.at), 0, kIntoSecondCache);
-  ahead.at += kLine;
-  if (--ahead.linesLeft != 0) return;
-  ahead.linesLeft = ahead.runLines;
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kIntoSecondCache);
+}
+
+void fetchPair(Prefetcher& ahead) {
+  repeat<2>([&](int line) { prefetch(ahead.at + line * kLine); });
+  ahead.at += 2 * kLine;
+  if (--ahead.pairsLeft != 0) return;
+  ahead.pairsLeft = ahead.runPairs;
   ahead.at += ahead.gap;
 }
 
@@ -63,6 +80,7 @@ template <typename T, int kRows, int kVectors, bool kStreams>
 [[gnu::flatten]] void broadcast(BroadcastTile& tile) {
   using S = Simd<T>;
   constexpr int kUnroll = 4;
+  const int64_t rowTermStep = tile.rowTermStep, laneTermStep = tile.laneTermStep;
   const char* rows[kRows];
   repeat<kRows>([&](int r) { rows[r] = tile.rows[r]; });
   for (int64_t panel = 0; panel < tile.panels; ++panel) {
@@ -78,16 +96,18 @@ template <typename T, int kRows, int kVectors, bool kStreams>
         prefetch(reinterpret_cast<intptr_t>(lanes) + tile.streamAhead + line * kLine);
       });
       repeat<kRows>([&](int r) {
-        const T factor = S::element(rows[r] + offset);
-        repeat<kVectors>([&](int v) { sums[r][v] += term[v] * factor; });
+        const typename S::Vector factor = S::element(rows[r] + offset) - typename S::Vector{};
+        repeat<kVectors>([&](int v) { sums[r][v] = S::addProduct(sums[r][v], term[v], factor); });
       });
-      offset += tile.rowTermStep;
-      lanes += tile.laneTermStep;
+      offset += rowTermStep;
+      lanes += laneTermStep;
+      // Or the compiler would keep a multiple of each step, for which there are no registers.
+      asm("" : "+r"(offset), "+r"(lanes));
     };
-    int64_t pairs = kStreams ? 0 : tile.ahead.pairs;
+    int64_t pairs = kStreams ? 0 : tile.ahead[0].pairs + tile.ahead[1].pairs;
     int64_t terms = tile.terms;
     for (; terms >= kUnroll; terms -= kUnroll) {
-      if (pairs-- > 0) repeat<2>([&](int) { fetchLine(tile.ahead); });
+      if (pairs-- > 0) fetchPair(tile.ahead[pairs < tile.ahead[1].pairs]);
       repeat<kUnroll>([&](int) { addTerm(); });
     }
     for (; terms > 0; --terms) addTerm();
@@ -156,6 +176,12 @@ template <typename T, int kColumns>
   }
 }
 
+template <typename T, int kRows, int kVectors>
+constexpr void enter(MicroKernels& table) {
+  if constexpr (kRows <= kTileRows || kVectors < kTileVectors)
+    table.broadcast[kRows - 1][kVectors - 1] = broadcast<T, kRows, kVectors, false>;
+}
+
 template <typename T, int... kTile, int... kRow, int... kColumn>
 constexpr MicroKernels tableOf(std::integer_sequence<int, kTile...> /*tiles*/,
                                std::integer_sequence<int, kRow...> /*rows*/,
@@ -166,15 +192,13 @@ constexpr MicroKernels tableOf(std::integer_sequence<int, kTile...> /*tiles*/,
                      {},
                      {broadcast<T, kRow + 1, kTileVectors, true>...},
                      {dot<T, kColumn + 1>...}};
-  ((table.broadcast[kTile / kTileVectors][kTile % kTileVectors] =
-        broadcast<T, kTile / kTileVectors + 1, kTile % kTileVectors + 1, false>),
-   ...);
+  (enter<T, kTile / kTileVectors + 1, kTile % kTileVectors + 1>(table), ...);
   return table;
 }
 
 template <typename T>
 constexpr MicroKernels kTable =
-    tableOf<T>(std::make_integer_sequence<int, kTileRows * kTileVectors>(),
+    tableOf<T>(std::make_integer_sequence<int, kMostTileRows * kTileVectors>(),
                std::make_integer_sequence<int, kTileRows>(),
                std::make_integer_sequence<int, kMostDotColumns>());
 

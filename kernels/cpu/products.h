@@ -8,11 +8,11 @@ namespace gk::cpu {
 
 inline constexpr int kMostTileRows = 8, kMostTileVectors = 4, kMostDotColumns = 4;
 
-// Walks over the memory that will be needed next: runs of cache lines, with gaps between them.
+// Walks over the memory that will be needed next: runs of pairs of cache lines, with gaps between.
 struct Prefetcher {
   intptr_t at = 0;
-  int64_t linesLeft = 0, runLines = 0, gap = 0;
-  // How many pairs of lines to ask for during each panel.
+  int64_t pairsLeft = 0, runPairs = 0, gap = 0;
+  // How many pairs to ask for during each panel.
   int64_t pairs = 0;
 };
 
@@ -27,7 +27,8 @@ struct BroadcastTile {
   char* sums;
   int64_t sumRowStep;
   bool accumulates;
-  Prefetcher ahead;
+  // For the next rows, and for the next block of lanes.
+  Prefetcher ahead[2];
   // A streaming kernel instead fetches this far past each term of a panel.
   int64_t streamAhead;
 };
@@ -44,7 +45,7 @@ struct DotTile {
 };
 
 struct MicroKernels {
-  // The elements of a vector, and the largest tile.
+  // The elements of a vector, and the widest tile. Narrower ones have up to kMostTileRows.
   int lanes, tileRows, tileVectors;
   // By rows and vectors, each less one.
   void (*broadcast[kMostTileRows][kMostTileVectors])(BroadcastTile&);

@@ -115,7 +115,12 @@ def test_no_bit_depends_on_the_thread_count():
     ids=["relu", "residual", "gate", "norm", "softmax", "heads"],
 )
 def test_an_epilogue_shares_the_kernel(epilogue):
-    x, weight, bias, r = torch.randn(2, 33, 48), torch.randn(72, 48), torch.randn(72), torch.randn(2, 33, 72)
+    x, weight, bias, r = (
+        torch.randn(2, 33, 48),
+        torch.randn(72, 48),
+        torch.randn(72),
+        torch.randn(2, 33, 72),
+    )
     x[0, 0, 0] = torch.nan
     check(lambda x, w, b, r: epilogue(F.linear(x, w, b), r), x, weight, bias, r, kernels=1)
 
@@ -140,7 +145,9 @@ def test_a_producer_writes_into_the_panels():
 
 
 def test_a_bad_index_in_a_factor_raises():
-    compiled = check(lambda t, i, w: t[i] @ w, whole(9, 32), torch.arange(9), whole(32, 32), kernels=1)
+    compiled = check(
+        lambda t, i, w: t[i] @ w, whole(9, 32), torch.arange(9), whole(32, 32), kernels=1
+    )
     with pytest.raises(IndexError):
         compiled(whole(9, 32), torch.arange(9) + 1, whole(32, 32))
 

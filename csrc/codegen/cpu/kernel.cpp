@@ -186,8 +186,10 @@ Fault KernelLaunch::runContractions(std::span<void* const> buffers, std::byte* w
       return fault;
     });
   };
+  std::vector<std::atomic<int64_t>> taken(contractions_.size());
   Fault fault = runOnAll([&](const BoundContraction& contraction, int share, std::byte* own) {
-    return share < contraction.threads() ? contraction.multiply(share, buffers, own) : Fault::None;
+    if (share >= contraction.threads()) return Fault::None;
+    return contraction.multiply(share, taken[&contraction - contractions_.data()], buffers, own);
   });
   if (workspaceBytes_ == 0) return fault;
   note(fault, runOnAll([&](const BoundContraction& contraction, int share, std::byte* own) {

@@ -1,6 +1,9 @@
 #include "codegen/cpu/target.h"
 
+#include <unistd.h>
+
 #include <sys/mman.h>
+#include <algorithm>
 
 #include <algorithm>
 #include <atomic>
@@ -54,6 +57,13 @@ bool hasJit([[maybe_unused]] Isa isa) {
 #else
   return false;
 #endif
+}
+
+int64_t secondCacheBytes() {
+  // The C library gives 0 where it cannot tell, and the whole of a cache that cores share.
+  constexpr int64_t kLeast = 256 << 10, kMost = 1 << 20;
+  static const int64_t bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kLeast, kMost);
+  return bytes;
 }
 
 Target hostTarget() {

@@ -21,6 +21,8 @@ bool hasJit(Isa isa);
 // The best target that goes no further than ATen does: ATEN_CPU_CAPABILITY limits both. It is the
 // VM where the system refuses to make memory executable.
 Target hostTarget();
+// The size of one core's second-level cache.
+int64_t secondCacheBytes();
 
 std::string_view nameOf(Isa isa);
 

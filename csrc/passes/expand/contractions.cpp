@@ -7,8 +7,6 @@
 namespace gk::expanders {
 namespace {
 
-// With no more terms, a product is a few multiply-adds that fuse like any pointwise op.
-constexpr int64_t kFewTerms = 2;
 // In multiply-adds. A smaller matrix is done sooner than a micro-kernel is set up for it.
 constexpr int64_t kTinyMatrix = 256;
 
@@ -77,8 +75,7 @@ Value multiplyByTranspose(Value a, Value b) {
   const bool isOneSum = a.size(rank - 2) == 1 && b.size(rank - 2) == 1;
   a = unsqueeze(a.wide(), rank - 1);
   b = unsqueeze(b.wide(), rank - 2);
-  const bool isSmall =
-      isOneSum || provablyAtMost(terms, kFewTerms) || provablyAtMost(matrix, kTinyMatrix);
+  const bool isSmall = isOneSum || terms == 1 || provablyAtMost(matrix, kTinyMatrix);
   if (isSmall && isFloat(a.dtype())) return squeeze(sum(a * b, {rank}), {rank});
   return a.wrap(builder.contract(a.node(), b.node(), 1));
 }

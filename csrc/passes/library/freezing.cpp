@@ -109,6 +109,7 @@ bool hoistFrozenOperands(Graph& graph, Preparation& preparation) {
   const std::vector<bool> isFrozen = findFrozen(graph);
   std::vector<const Node*> hoisted;
   for (const Node* node : graph.nodes()) {
+    if (node->frozen && node->op != Op::Input) hoisted.push_back(node);
     if (isFrozen[node->id] || !isLibraryCall(*node)) continue;
     for (Node* operand : node->inputs) {
       const bool isComputed = isFrozen[operand->id] && storageOf(operand)->op != Op::Input;
@@ -134,6 +135,7 @@ bool hoistFrozenOperands(Graph& graph, Preparation& preparation) {
     if (isFrozen[node->id])
       inPreparation[node->id] = preparation.graph.addCopy(*node, inPreparation);
     Node* copy = inMain[node->id] = main.addCopy(*node, inMain);
+    if (node->frozen) inMain[node->id] = prepared[node->id];
     // Others might hand the prepared tensor to the caller, who could then change it.
     if (!isLibraryCall(*node)) continue;
     for (size_t i = 0; i < node->inputs.size(); ++i) {

@@ -20,7 +20,8 @@ std::vector<bool> findFrozen(const Graph& graph);
 // Scales a frozen convolution's weights instead of normalizing its result with frozen statistics.
 bool foldBatchNorms(Graph& graph);
 
-// Moves the frozen operands that library calls need computed into `preparation`.
+// Moves into `preparation` the calls that are marked frozen, and the frozen operands that library
+// calls need computed.
 bool hoistFrozenOperands(Graph& graph, Preparation& preparation);
 
 }  // namespace gk

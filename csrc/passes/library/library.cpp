@@ -1,6 +1,7 @@
 #include "passes/library/library.h"
 
 #include "passes/library/channels_last.h"
+#include "passes/library/packing.h"
 #include "passes/library/routing.h"
 
 namespace gk {
@@ -9,6 +10,7 @@ PassManager makeLibraryStage(const Options& options, const Libraries& libraries,
                              Preparation& preparation) {
   const bool on = options.optLevel >= 2;
   const auto route = [=](Graph& graph) { return routeToLibraries(graph, options, libraries); };
+  const auto pack = [=](Graph& graph) { return packFrozenWeights(graph, options, libraries); };
   const auto hoist = [&preparation](Graph& graph) {
     return hoistFrozenOperands(graph, preparation);
   };
@@ -16,6 +18,7 @@ PassManager makeLibraryStage(const Options& options, const Libraries& libraries,
           {{"fold_batch_norm", foldBatchNorms, on},
            {"channels_last", convolveChannelsLast, on},
            {"route", route, on},
+           {"pack", pack, on},
            {"hoist", hoist, on}}};
 }
 

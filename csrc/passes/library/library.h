@@ -10,10 +10,13 @@ namespace gk {
 struct Libraries {
   bool hasOneDnn = false;
   LibraryStrengths strengths = {};
+  // The width of the panels that gk's own micro-kernels read.
+  int64_t panelBytes = 0;
 };
 
-// The stage that gives convolutions their fastest library kernel and layout. It turns
-// a typed ATen transcription into another. With freeze_weights it also fills `preparation`.
+// The stage that gives convolutions their library kernel and layout, and prepares frozen weights.
+// It turns a typed ATen transcription into another. With freeze_weights it also fills
+// `preparation`.
 PassManager makeLibraryStage(const Options& options, const Libraries& libraries,
                              Preparation& preparation);
 

@@ -55,7 +55,9 @@ KernelRunner runnerOf(Engine engine, int threads) {
         };
         std::vector<Line> lines(bound.workspaceBytes() / cpu::kCacheLine);
         auto* workspace = reinterpret_cast<std::byte*>(lines.data());
-        for (int share = bound.threads(); share-- > 0;) bound.multiply(share, buffers, workspace);
+        std::atomic<int64_t> taken = 0;
+        for (int share = bound.threads(); share-- > 0;)
+          bound.multiply(share, taken, buffers, workspace);
         for (int share = threads; share-- > 0;) bound.conclude(share, threads, buffers, workspace);
       }
     }

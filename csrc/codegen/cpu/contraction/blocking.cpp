@@ -1,4 +1,4 @@
-// The constants were tuned on Zen 3, with 512 KiB of L2 a core.
+// The constants were tuned on Zen 4, under AVX-512 and under AVX2.
 #include "codegen/cpu/contraction/blocking.h"
 
 #include <algorithm>
@@ -11,49 +11,61 @@
 #include "support/text.h"
 
 namespace gk::cpu {
-int64_t knob(const char* name, int64_t otherwise) {
-  const char* s = getenv(name);
-  return s ? atoll(s) : otherwise;
-}
 namespace {
 
 using Form = Blocking::Form;
 using Factors = ProductShape::Factors;
 
 // One long chain of additions would be several times less accurate than a BLAS.
-#define kLongestChain knob("CHAIN", 256)
+constexpr int64_t kLongestChain = 256;
 // A dot product has a chain in each lane.
 constexpr int64_t kLongestDot = 4096;
 // More streams than this through memory defeat the processor's prefetcher.
-#define kStreamedTerms knob("STERMS", 8)
+constexpr int64_t kStreamedTerms = 8;
 // With more terms, adding up so many short chains loses accuracy.
 constexpr int64_t kMostStreamedTerms = 1 << 13;
-#define kMostStreamedRows knob("SROWS", 12)
+constexpr int64_t kMostStreamedRows = 12;
+// Fewer rows or lanes than this are transposed an element at a time.
+constexpr int64_t kShortestTransposed = 8;
 // A shorter run is not worth a call of the micro-kernel.
 constexpr int64_t kShortestRun = 32;
 
-#define kPanelBytes knob("PANEL", 192 << 10)
-#define kTileBytes knob("TILE", 512 << 10)
+// In eighths of the second cache: the packed lanes, a box's results, and attention's scores.
+constexpr int64_t kPanelEighths = 3, kTileEighths = 4, kScoreEighths = 2;
 constexpr int64_t kDeepestPackedRows = 512;
 // An operand up to this size is taken to be in a core's own caches.
 constexpr int64_t kCachedBytes = 256 << 10;
-// Terms this close together in memory use the caches well, whichever way they are walked.
-constexpr int64_t kNearTerms = 256;
 
 constexpr int64_t kMostSplitResults = 1 << 12, kWorkOfAPart = 1 << 19, kMostParts = 64;
-constexpr int64_t kLeastTermsOfAPart = 512;
+// Streams split sooner, so that each thread reads whole rows.
+constexpr int64_t kLeastTermsOfAPart = 512, kLeastStreamedTermsOfAPart = 128;
 
 // In cycles for each element of a factor or of the results.
 constexpr double kCopy = 0.25, kTranspose = 0.5, kGather = 2, kFetch = 0.25, kStridedFetch = 1.5;
+// How much longer memory takes to read in pieces of rows.
+constexpr double kPiecemeal = 1.2;
 // In cycles.
-constexpr double kTaskOverhead = 400, kMeetingOfThreads = 6000;
+constexpr double kFoldingLanes = 4, kRowOverhead = 12, kCallOverhead = 60, kTaskOverhead = 400,
+                 kMeetingOfThreads = 6000;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // The thread count that decides the choices which may change a result's last bits.
 constexpr int kNominalThreads = 2;
 
+// Terms this close together in memory use the caches well, whichever way they are walked.
+constexpr int64_t kNearTerms = 256;
+
 bool liesAlongTerms(const Factors& x) { return x.terms.step() == x.width; }
+int64_t eighthsOfCache(int64_t eighths) { return secondCacheBytes() / 8 * eighths; }
+
+bool isNear(const Factors& x) { return std::abs(x.terms.step()) <= kNearTerms; }
 bool liesAlongOuter(const Factors& x) { return x.outer.step() == x.width; }
+
+// A few panels are made equally wide, since a narrow last one would be slow.
+int64_t panelFor(int64_t lanes, const MicroKernels& kernels) {
+  const int64_t vectors = divideUp(lanes, kernels.lanes);
+  return kernels.lanes * divideUp(vectors, divideUp(vectors, kernels.tileVectors));
+}
 
 class Planner {
  public:
@@ -62,8 +74,11 @@ class Planner {
         kernels_(kernels),
         lanes_(shape.sides[laneSide]),
         rows_(shape.sides[otherThan(laneSide)]),
-        panel_(int64_t{kernels.lanes} * kernels.tileVectors) {
+        panel_(panelFor(lanes_.extent, kernels)) {
     plan_.laneSide = laneSide;
+    plan_.panel = panel_;
+    plan_.tileRows =
+        panel_ < kernels.lanes * kernels.tileVectors ? kMostTileRows : kernels.tileRows;
     chooseForm();
     cutTerms();
   }
@@ -80,7 +95,7 @@ class Planner {
 
     const int64_t boxLanes = best.division[plan_.laneSide].largest();
     best.blockLanes = roundUp(divideUp(boxLanes, divideUp(boxLanes, mostLanes())), panel_);
-    int64_t terms = kPanelBytes / (best.blockLanes * shape_.width);
+    int64_t terms = eighthsOfCache(kPanelEighths) / (best.blockLanes * shape_.width);
     if (plan_.packsRows) terms = std::min(terms, kDeepestPackedRows);
     const int64_t blocks = divideUp(plan_.chains, std::max<int64_t>(terms / plan_.chain, 1));
     best.blockChains =
@@ -99,10 +114,11 @@ class Planner {
   }
 
   void chooseForm() {
-    if (lanes_.extent <= kMostDotColumns && liesAlongTerms(rows_) &&
+    const bool fillsFewLanes = 2 * rows_.extent <= kernels_.lanes;
+    if (lanes_.extent <= kMostDotColumns && (liesAlongTerms(rows_) || fillsFewLanes) &&
         shape_.terms >= 2 * kernels_.lanes) {
       plan_.form = Form::Dot;
-      plan_.packsRows = !canStayInPlace(rows_);
+      plan_.packsRows = !canStayInPlace(rows_) || !liesAlongTerms(rows_);
       plan_.packsLanes = !canStayInPlace(lanes_) || !liesAlongTerms(lanes_);
       return;
     }
@@ -110,14 +126,13 @@ class Planner {
                              lanes_.extent >= panel_ &&
                              (lanes_.outer.run() == lanes_.extent ||
                               (lanes_.outer.run() == panel_ && lanes_.outer.hasEvenlySpacedRuns()));
-    const bool isNear = std::abs(lanes_.terms.step()) <= kNearTerms;
     const bool hasFewRows = rows_.extent <= kMostStreamedRows;
-    if (formsPanels && hasFewRows && !isNear && !isCached(lanes_) &&
-        shape_.terms <= kMostStreamedTerms)
+    if (formsPanels && hasFewRows && plan_.tileRows == kernels_.tileRows && !isCached(lanes_) &&
+        !isNear(lanes_) && shape_.terms <= kMostStreamedTerms)
       plan_.form = Form::Stream;
-    plan_.packsLanes = !formsPanels || !(isNear || hasFewRows);
+    plan_.packsLanes = !formsPanels || !(isNear(lanes_) || hasFewRows);
     // Each panel reads the rows again, which costs little only if they stay in the first cache.
-    const bool staysNear = liesAlongTerms(rows_) || std::abs(rows_.terms.step()) <= kNearTerms;
+    const bool staysNear = isNear(rows_);
     plan_.packsRows =
         !canStayInPlace(rows_) || !(staysNear || (lanes_.extent <= 4 * panel_ && isCached(rows_)));
   }
@@ -138,15 +153,16 @@ class Planner {
     const int64_t results = shape_.batches * rows_.extent * lanes_.extent;
     if (results > kMostSplitResults || shape_.staysInTask) return;
     const int64_t work = (results + 8 * (rows_.extent + lanes_.extent)) * shape_.terms;
-    plan_.parts = static_cast<int64_t>(std::bit_floor<uint64_t>(
-        std::max<int64_t>(1, std::min({work / kWorkOfAPart, shape_.terms / kLeastTermsOfAPart,
-                                       plan_.chains, kMostParts}))));
+    const int64_t leastTerms =
+        plan_.form == Form::Stream ? kLeastStreamedTermsOfAPart : kLeastTermsOfAPart;
+    plan_.parts = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(
+        1, std::min({work / kWorkOfAPart, shape_.terms / leastTerms, plan_.chains, kMostParts}))));
     if (plan_.form == Form::Dot && rows_.extent >= 4 * kMostParts) plan_.parts = 1;
-    if (knob("NOPARTS", 0)) plan_.parts = 1;
   }
 
   int64_t mostLanes() const {
-    return std::max(panel_, kPanelBytes / (plan_.chain * shape_.width) / panel_ * panel_);
+    return std::max(panel_,
+                    eighthsOfCache(kPanelEighths) / (plan_.chain * shape_.width) / panel_ * panel_);
   }
 
   // For each element, to bring it to the micro-kernel once.
@@ -154,7 +170,10 @@ class Planner {
     const bool isDense = liesAlongTerms(x) || liesAlongOuter(x);
     double cycles = isCached(x) ? 0 : kFetch;
     if (packs) {
-      cycles += !isDense ? kGather : asPanels && !liesAlongOuter(x) ? kTranspose : kCopy;
+      const bool transposes =
+          asPanels ? !liesAlongOuter(x) : plan_.form == Form::Dot && !liesAlongTerms(x);
+      const bool isThin = (transposes || !liesAlongTerms(x)) && x.extent < kShortestTransposed;
+      cycles += !isDense || isThin ? kGather : transposes ? kTranspose : kCopy;
       cycles += x.cost / (2.0 * kernels_.lanes);
     }
     // Rows are fetched a few at a time, which wastes most of a page if they lie side by side.
@@ -167,24 +186,29 @@ class Planner {
     const auto rows = static_cast<double>(rowCount), lanes = static_cast<double>(laneCount);
     // A narrow or a low tile waits for its own sums, so it takes as long as eight would.
     const int64_t vectors = divideUp(laneCount, kernels_.lanes);
-    const double height = rows / static_cast<double>(divideUp(rowCount, kernels_.tileRows));
+    const double height = rows / static_cast<double>(divideUp(rowCount, plan_.tileRows));
     const auto panelCycles = [&](int64_t width) {
       return width == 0 ? 0
                         : std::max(height * static_cast<double>(width), 8.0) / 2 * rows / height;
     };
-    const int64_t panels = vectors / kernels_.tileVectors;
-    const double multiplying =
-        isDot ? rows * (lanes + 1) / (2 * kernels_.lanes)
-              : static_cast<double>(panels) * panelCycles(kernels_.tileVectors) +
-                    panelCycles(vectors % kernels_.tileVectors);
+    const int64_t panelVectors = panel_ / kernels_.lanes, panels = vectors / panelVectors;
+    const double multiplying = isDot ? rows * (lanes + 1) / (2 * kernels_.lanes)
+                                     : static_cast<double>(panels) * panelCycles(panelVectors) +
+                                           panelCycles(vectors % panelVectors);
     const double supplying = lanes * supplyCycles(lanes_, plan_.packsLanes, !isDot) +
                              rows * supplyCycles(rows_, plan_.packsRows, false) *
                                  static_cast<double>(divideUp(laneCount, mostLanes()));
     const Factors &along = isDot ? rows_ : lanes_, &across = isDot ? lanes_ : rows_;
-    const double finishing =
-        kCopy + kTranspose * std::min(across.neighbours, shape_.contractions + along.neighbours);
+    const int transposed = std::min(across.neighbours, shape_.contractions + along.neighbours);
+    const bool isThin = std::min(rowCount, laneCount) < kShortestTransposed;
+    const double finishing = kCopy + (isThin ? kGather : kTranspose) * transposed;
+    const double calls = rows / height * static_cast<double>(plan_.chains / plan_.parts);
+    const bool isPiecemeal = plan_.form == Form::Stream && laneCount < lanes_.extent;
     const double terms = static_cast<double>(shape_.terms) / static_cast<double>(plan_.parts);
-    return (multiplying * shape_.contractions + supplying) * terms + finishing * rows * lanes +
+    return (multiplying * shape_.contractions + supplying * (isPiecemeal ? kPiecemeal : 1)) *
+               terms +
+           finishing * rows * lanes +
+           (isDot ? kFoldingLanes * rows * lanes : kCallOverhead * calls + kRowOverhead * rows) +
            kTaskOverhead;
   }
 
@@ -193,7 +217,7 @@ class Planner {
     Blocking plan = plan_;
     plan.shares = shares;
     Division& lanes = plan.division[plan.laneSide] = {lanes_.extent, panel_};
-    Division& rows = plan.division[plan.rowSide()] = {rows_.extent, kernels_.tileRows};
+    Division& rows = plan.division[plan.rowSide()] = {rows_.extent, plan_.tileRows};
     if (plan.form == Form::Dot) rows.unit = kCacheLine / shape_.width;
     if (int64_t& unit = plan.division[kRight].unit; !shares) {
       const bool keepsPanels = plan.laneSide == kRight && !plan.packsLanes;
@@ -201,7 +225,7 @@ class Planner {
     }
     const int64_t laneUnits = divideUp(lanes.extent, lanes.unit),
                   rowUnits = divideUp(rows.extent, rows.unit);
-    const int64_t room = (shape_.staysInTask ? knob("ATILE", 256 << 10) : kTileBytes) /
+    const int64_t room = eighthsOfCache(shape_.staysInTask ? kScoreEighths : kTileEighths) /
                          (shape_.width * shape_.contractions);
     const int64_t leastRows = std::min(rows.unit, rows.extent);
     if (leastRows * std::min(lanes.unit, lanes.extent) > room && !shape_.staysInTask) return;
@@ -219,8 +243,8 @@ class Planner {
       for (const int64_t count :
            {least, even / columns, divideUp(even, columns), divideUp(even + threads, columns)}) {
         rows.count = std::min(count, rowUnits);
-        plan.cycles = static_cast<double>(divideUp(columns * rows.count, threads)) *
-                      boxCycles(rows.largest(), lanes.largest());
+        const auto rounds = static_cast<double>(divideUp(columns * rows.count, threads));
+        plan.cycles = rounds * boxCycles(rows.largest(), lanes.largest());
         if (shares) plan.cycles += sharingCycles(threads);
         if (plan.cycles < best.cycles) best = plan;
       }
@@ -259,8 +283,7 @@ Blocking chooseBlocking(const ProductShape& shape, const MicroKernels& kernels, 
   const Planner planners[] = {{shape, kernels, kLeft}, {shape, kernels, kRight}};
   const Blocking nominal[] = {planners[kLeft].divide(kNominalThreads),
                               planners[kRight].divide(kNominalThreads)};
-  Side side = nominal[kLeft].cycles < nominal[kRight].cycles ? kLeft : kRight;
-  if (knob("SIDE", -1) >= 0) side = Side(knob("SIDE", 0));
+  const Side side = nominal[kLeft].cycles < nominal[kRight].cycles ? kLeft : kRight;
   return threads == kNominalThreads ? nominal[side] : planners[side].divide(threads);
 }
 

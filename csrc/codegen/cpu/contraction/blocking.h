@@ -85,6 +85,8 @@ struct Blocking {
   Form form = Form::Broadcast;
   Side laneSide = kRight;
   bool packsLanes = false, packsRows = false;
+  // The micro-kernel's tile. A panel is counted in lanes.
+  int64_t tileRows = 0, panel = 0;
   int64_t run = 1, chain = 1, chainsPerRun = 1, chains = 0;
   // The lanes and chains that stay in the second cache while the rows go by.
   int64_t blockLanes = 0, blockChains = 1;

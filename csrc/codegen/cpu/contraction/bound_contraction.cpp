@@ -123,12 +123,17 @@ int64_t BoundContraction::workspaceBytes() const {
   return blocking().shares ? blocking().parts * product_.shape.contractions * tileBytes_ : 0;
 }
 
-Fault BoundContraction::multiply(int share, std::span<void* const> buffers,
-                                 std::byte* workspace) const {
+Fault BoundContraction::multiply(int share, std::atomic<int64_t>& taken,
+                                 std::span<void* const> buffers, std::byte* workspace) const {
   const int64_t count = blocking().boxes(product_.shape.batches) * blocking().parts;
-  const Interval tasks = Division{count, 1, threads()}[share];
   Worker worker(*this, buffers, workspace);
-  for (int64_t task = tasks.begin; task < tasks.end; ++task) worker.runTask(task);
+  // Neighbouring tasks touch neighbouring memory, so where they are many they go in runs.
+  constexpr int64_t kRunsOfAThread = 8;
+  const Division runs{count, 1, std::min(count, kRunsOfAThread * threads())};
+  for (int64_t run = share; run < runs.count; run = threads() + taken++) {
+    for (int64_t task = runs[run].begin; task < runs[run].end; ++task) worker.runTask(task);
+    if (runs.count == threads()) break;
+  }
   return worker.fault();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
@@ -21,7 +22,9 @@ class BoundContraction {
   // Of the memory that the threads share, aligned to a cache line.
   int64_t workspaceBytes() const;
 
-  Fault multiply(int share, std::span<void* const> buffers, std::byte* workspace) const;
+  // A share starts with a task of its own, and then counts in `taken` those that it takes on.
+  Fault multiply(int share, std::atomic<int64_t>& taken, std::span<void* const> buffers,
+                 std::byte* workspace) const;
   // Where the blocking shares its results, this runs the epilogue once every multiply() is done.
   Fault conclude(int share, int shares, std::span<void* const> buffers, std::byte* workspace) const;
 

@@ -5,7 +5,6 @@
 #include <utility>
 
 namespace gk::cpu {
-int64_t knob(const char* name, int64_t otherwise);
 namespace {
 
 using Form = Blocking::Form;
@@ -14,10 +13,6 @@ using Form = Blocking::Form;
 int64_t pitchFor(int64_t elements, int width) {
   const int64_t lines = divideUp(elements * width, kCacheLine);
   return (lines % 8 == 0 ? lines + 1 : lines) * kCacheLine / width;
-}
-
-int64_t panelWidth(const MicroKernels& kernels) {
-  return int64_t{kernels.lanes} * kernels.tileVectors;
 }
 
 // One call of Product::multiply.
@@ -30,6 +25,7 @@ class Multiplication {
         kernels_(*product.kernels),
         bench_(bench),
         width_(product.shape.width),
+        panelVectors_(plan_.panel / kernels_.lanes),
         batch_(box[0].begin),
         rows_(box[1 + plan_.rowSide()]),
         lanes_(box[1 + plan_.laneSide]),
@@ -137,7 +133,7 @@ class Multiplication {
   int64_t packPanels(const BoundFactor& factor, Interval lanes, Interval terms) {
     // A source that lies along the lanes is read a few of its rows at a time, from end to end.
     constexpr int64_t kTermsAtOnce = 32;
-    const int64_t panel = panelWidth(kernels_), termBytes = panel * width_;
+    const int64_t panel = plan_.panel, termBytes = panel * width_;
     const int64_t panelStep = terms.size() * termBytes;
     const Workbench::Contents wanted{&factor, batch_, lanes, terms};
     if (std::exchange(bench_.packed, wanted) == wanted) return panelStep;
@@ -173,43 +169,46 @@ class Multiplication {
   }
 
   // Spreads the fetching of a piece of a factor over this many panels' worth of multiplying.
-  void fetchAhead(const BoundFactor& factor, Interval outer, Interval terms, int64_t panels) {
+  Prefetcher fetcherOf(const BoundFactor& factor, Interval outer, Interval terms,
+                       int64_t panels) const {
+    constexpr int64_t kPair = 2 * kCacheLine;
     const bool alongTerms = factor.terms.step() == factor.width;
-    tile_.ahead = {};
-    if (outer.size() <= 0 || (!alongTerms && factor.outer.step() != factor.width)) return;
+    if (outer.size() <= 0 || (!alongTerms && factor.outer.step() != factor.width)) return {};
     const auto first = reinterpret_cast<intptr_t>(inPlace(factor).at(outer.begin, terms.begin));
     int64_t runs = (alongTerms ? outer : terms).size();
     int64_t bytes = (alongTerms ? terms : outer).size() * factor.width;
-    const int64_t step = (alongTerms ? factor.outer : factor.terms).step();
+    int64_t step = (alongTerms ? factor.outer : factor.terms).step();
+    if (const int64_t panel = factor.outer.run(); panel < outer.size() && step == panel * width_) {
+      runs = outer.size() / panel, bytes = terms.size() * step;
+      step = factor.outer.offsetOf(panel);
+    }
     if (step == bytes) bytes *= std::exchange(runs, 1);
     const bool isAligned = (first | step) % kCacheLine == 0;
-    const int64_t lines = divideUp(bytes, kCacheLine) + (isAligned ? 0 : 1);
-    tile_.ahead = {first, lines, lines, step - lines * kCacheLine,
-                   divideUp(runs * lines, 2 * panels)};
+    const int64_t pairs = divideUp(bytes + (isAligned ? 0 : kCacheLine), kPair);
+    return {first, pairs, pairs, step - pairs * kPair, divideUp(runs * pairs, panels)};
   }
 
   void runTiles(const Block& block, const Block& next) {
     const BoundFactor& laneFactor = factorOf(block, plan_.laneSide);
-    const int64_t panel = panelWidth(kernels_);
+    const int64_t panel = plan_.panel;
     const int64_t placed = plan_.packsLanes ? 0 : block.lanes.size() / panel * panel;
     const Interval packed{block.lanes.begin + placed, block.lanes.end};
     const int64_t panelStep = packed.size() > 0 ? packPanels(laneFactor, packed, block.terms) : 0;
     const int64_t panelsPerTile = divideUp(block.lanes.size(), panel) * block.chains.size();
-    const bool fetchesLanes = block.lanes.size() > rows_.size();
-    if (fetchesLanes && plan_.form != Form::Stream) {
-      fetchAhead(factorOf(next, plan_.laneSide), next.lanes, next.terms,
-                 panelsPerTile * divideUp(rows_.size(), kernels_.tileRows));
+    if (plan_.form != Form::Stream) {
+      tile_.ahead[1] = fetcherOf(factorOf(next, plan_.laneSide), next.lanes, next.terms,
+                                 panelsPerTile * divideUp(rows_.size(), plan_.tileRows));
     }
 
     for (Interval rows = groupAt(rows_.begin); rows.size() > 0;) {
       const Interval following = groupAt(rows.end);
       std::array<Walk, 2> walks{Walk(0, 0), Walk(0, 0)};
       const View view = supply(block, plan_.rowSide(), rows, walks);
-      if (!fetchesLanes) {
+      if (plan_.form != Form::Stream) {
         const Block& later = following.size() > 0 || next.lanes.size() == 0 ? block : next;
-        fetchAhead(factorOf(later, plan_.rowSide()),
-                   &later == &block ? following : groupAt(rows_.begin), later.terms,
-                   panelsPerTile * divideUp(rows.size(), kernels_.tileRows));
+        tile_.ahead[0] = fetcherOf(factorOf(later, plan_.rowSide()),
+                                   &later == &block ? following : groupAt(rows_.begin), later.terms,
+                                   panelsPerTile * divideUp(rows.size(), plan_.tileRows));
       }
       for (int64_t row = rows.begin; row < rows.end;) {
         const int64_t height = heightOf(rows.end - row);
@@ -232,7 +231,7 @@ class Multiplication {
 
   // Two low tiles are quicker than a full one and a very low one.
   int64_t heightOf(int64_t rows) const {
-    const int64_t most = kernels_.tileRows;
+    const int64_t most = plan_.tileRows;
     return rows >= 2 * most ? most : rows > most ? divideUp(rows, 2) : rows;
   }
 
@@ -247,27 +246,26 @@ class Multiplication {
     const int64_t first = block.lanes.begin;
     tile_.lanes = inPlace(factor).at(first, term);
     tile_.laneTermStep = factor.terms.step();
-    tile_.panelStep = factor.outer.offsetOf(panelWidth(kernels_));
+    tile_.panelStep = factor.outer.offsetOf(plan_.panel);
     tile_.panels = panels;
     tile_.sums = sumAt(block, row, first);
-    static const int64_t ahead = knob("AHEAD", 0);
-    tile_.streamAhead = ahead ? ahead : tile_.terms * tile_.laneTermStep;
+    tile_.streamAhead = tile_.terms * tile_.laneTermStep;
     const bool streams = plan_.form == Form::Stream && row == rows_.begin;
     (streams ? kernels_.stream[height - 1]
-             : kernels_.broadcast[height - 1][kernels_.tileVectors - 1])(tile_);
+             : kernels_.broadcast[height - 1][panelVectors_ - 1])(tile_);
   }
 
   void multiplyPacked(const Block& block, Interval lanes, int64_t row, int64_t height, int64_t term,
                       int64_t panelStep) {
     const int64_t vectors = divideUp(lanes.size(), kernels_.lanes);
-    const int64_t panels = vectors / kernels_.tileVectors, rest = vectors % kernels_.tileVectors;
-    tile_.laneTermStep = panelWidth(kernels_) * width_;
+    const int64_t panels = vectors / panelVectors_, rest = vectors % panelVectors_;
+    tile_.laneTermStep = plan_.panel * width_;
     tile_.lanes = reinterpret_cast<char*>(bench_.packedLanes) +
                   (term - block.terms.begin) * tile_.laneTermStep;
     tile_.panelStep = panelStep;
     tile_.panels = panels;
     tile_.sums = sumAt(block, row, lanes.begin);
-    if (panels > 0) kernels_.broadcast[height - 1][kernels_.tileVectors - 1](tile_);
+    if (panels > 0) kernels_.broadcast[height - 1][panelVectors_ - 1](tile_);
     if (rest == 0) return;
     tile_.lanes += panels * panelStep;
     tile_.sums += panels * tile_.laneTermStep;
@@ -303,7 +301,7 @@ class Multiplication {
   const MicroKernels& kernels_;
   Workbench& bench_;
   int width_;
-  int64_t batch_;
+  int64_t panelVectors_, batch_;
   Interval rows_, lanes_, chains_;
   std::span<std::byte* const> tiles_;
   int64_t sumRowStep_, sumLaneStep_;
@@ -315,7 +313,7 @@ class Multiplication {
 std::array<int64_t, 2> Product::packedExtents(Side side) const {
   const int64_t terms = blocking.blockChains * blocking.chain;
   if (side == blocking.rowSide()) return {kPackedRows, terms};
-  return {blocking.form == Form::Dot ? kMostDotColumns : panelWidth(*kernels), terms};
+  return {blocking.form == Form::Dot ? kMostDotColumns : blocking.panel, terms};
 }
 
 std::array<int64_t, 2> Product::packedStrides(Side side) const {
