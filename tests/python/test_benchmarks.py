@@ -94,3 +94,9 @@ def test_publishing_replaces_only_what_was_measured(tmp_path):
         assert text.index("**2.00x**") < text.index("**1.50x**") and "**7.50x**" not in text
     assert len(json.loads((tmp_path / "docs/benchmarks.json").read_text())) == 2
     assert (tmp_path / "docs/benchmarks.svg").exists()
+
+
+def test_random_products_are_checked_and_ranked():
+    command = [sys.executable, "-m", "benchmarks.products", "--count=2", "--seed=3"]
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert "Geometric mean" in printed and printed.count(" @ ") == 2

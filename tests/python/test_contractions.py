@@ -171,12 +171,12 @@ def test_halves_are_summed_in_float32_and_rounded_once(dtype, rows):
 @pytest.mark.parametrize(
     "options, left_to_aten",
     [
-        ({"disable_cluster_ops": "MatMul"}, {"mm", "addmm"}),
-        ({"disable_cluster_ops": "addmm"}, {"addmm"}),
-        ({"disable_cluster_ops": "BatchMatMul"}, {"bmm"}),
-        ({"enable_cluster_ops_only": "mm"}, {"bmm"}),
-        ({"fusion_ops_level": 0}, {"mm", "addmm", "bmm"}),
-        ({"fusion_ops_level": 0, "enable_cluster_ops": "bmm"}, {"mm", "addmm"}),
+        ({"disable_cluster_ops": "MatMul"}, ["mm", "addmm"]),
+        ({"disable_cluster_ops": "addmm"}, ["addmm"]),
+        ({"disable_cluster_ops": "BatchMatMul"}, ["bmm"]),
+        ({"enable_cluster_ops_only": "mm"}, ["bmm"]),
+        ({"fusion_ops_level": 0}, ["mm", "addmm", "bmm"]),
+        ({"fusion_ops_level": 0, "enable_cluster_ops": "bmm"}, ["mm", "addmm"]),
     ],
     ids=str,
 )
@@ -187,6 +187,37 @@ def test_the_op_lists_admit_and_refuse_matmuls(options, left_to_aten):
     args = whole(20, 20), whole(2, 20, 20)
     compiled = check(fn, *args, options=options, fallbacks=left_to_aten, exact=True)
     assert len(compiled.fallbacks) == len(left_to_aten)
+
+
+@pytest.mark.parametrize("columns", [128, 100], ids=["whole panels", "ragged"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@torch.no_grad()
+def test_frozen_weights_are_packed_once(columns, dtype):
+    layer = nn.Linear(80, columns, dtype=dtype)
+    layer.weight.copy_(whole(columns, 80)), layer.bias.copy_(whole(columns))
+    compiled = Compiled(lambda x: layer(x).relu(), options={"freeze_weights": True})
+    for rows in 30, 1, 200:
+        compiled.assert_matches_eager(whole(rows, 80, dtype=dtype), exact=True)
+        layer.weight[3].neg_()
+    compiled.assert_fused(kernels=3)
+    if columns == 128:
+        assert not any("packed" in schedule for schedule in schedules(compiled))
+
+
+def test_fewer_bits_are_used_only_where_pytorch_allows_them():
+    source = """
+        import torch
+        from support import Compiled
+        x = torch.randn(256, 256)
+        compiled = Compiled(lambda x: x @ x)
+        error = lambda y: ((y - x.double() @ x.double()).norm() / y.norm()).item()
+        for precision in "highest", "medium", "highest":
+            torch.set_float32_matmul_precision(precision)
+            is_narrow = [error(f(x)) > 1e-5 for f in (compiled, compiled.fn)]
+            assert is_narrow[0] == is_narrow[1], (precision, is_narrow)
+        print(len(compiled.kernels))
+    """
+    assert int(run_python(source)) >= 1
 
 
 def test_integers_stay_with_aten():
