@@ -19,4 +19,4 @@ def _note_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     if torch.compiler.is_compiling():
         return
     groups = optimizer.param_groups
-    extension().note_writes([p for group in groups for p in group["params"] if p.grad is not None])
+    extension().note_writes([p for group in groups for p in group["params"]])

@@ -30,6 +30,7 @@ enum Fact : uint32_t {
   kMetadata = 1 << 15,
   kAnyValues = 1 << 16,
   kMistraced = 1 << 17,
+  kSizeBarrier = 1 << 18,
 };
 
 struct Row {
@@ -88,6 +89,8 @@ constexpr Row kTable[] = {
     {"detach detach_copy lift_fresh lift_fresh_copy", kMarker},
     {"as_strided view _unsafe_view alias detach diagonal sym_* _assert_scalar "
      "_assert_tensor_metadata", kMetadata},
+    {"index nonzero masked_select unique* _unique* repeat_interleave bincount slice select "
+     "_local_scalar_dense _assert_scalar sym_constrain_range*", kSizeBarrier},
 
     // Pointwise ops and reductions
     {"add_ sub_ mul_ div_ clamp_ clamp_min_ clamp_max_ masked_fill_ relu_ relu6_ leaky_relu_ elu_ "
@@ -172,6 +175,7 @@ bool updatesRunningStatistics(std::string_view target) { return has(target, kUpd
 bool isCollective(std::string_view target) { return has(target, kCollective); }
 bool opensFile(std::string_view target) { return has(target, kOpensFile); }
 bool acceptsAnyValues(std::string_view target) { return has(target, kAnyValues); }
+bool definesOrChecksSize(std::string_view target) { return has(target, kSizeBarrier); }
 bool isAutogradMarker(std::string_view target) { return has(target, kMarker); }
 bool hasNoGradient(std::string_view target) { return has(target, kNoGradient); }
 bool readsOnlyFirstOperand(std::string_view target) { return has(target, kFirstOperandOnly); }

@@ -42,6 +42,9 @@ bool opensFile(std::string_view target);
 // Whether it is known to raise no error that depends on its operands' values, as a bad index does.
 bool acceptsAnyValues(std::string_view target);
 
+// Whether it is a barrier only because its result's size depends on data, or it asserts a size.
+bool definesOrChecksSize(std::string_view target);
+
 // --- Autograd
 
 // Whether its meaning lies in what it tells autograd or a tracer, as that of detach does.

@@ -96,8 +96,10 @@ class Estimate {
     std::vector<ValueId> stores, finalStores;
     for (ValueId id = 0; id < std::ssize(body); ++id) {
       const auto [a, b, c] = body[id].operands;
-      if (isContraction(body[id]))
-        multiplyAdds_ += points * widthFactor(body[id]), factors.insert(b);
+      if (isContraction(body[id])) {
+        multiplyAdds_ += points * widthFactor(body[id]);
+        factors.insert(b);
+      }
       if (body[id].kind == Kind::Contract) factors.insert(a);
       if (body[id].kind == Kind::ContractRow) {
         stores.push_back(a);

@@ -41,6 +41,34 @@ std::vector<bool> findFinish(const LoopNest& nest) {
   return findFollowers(nest, [](const Instr& instr) { return instr.kind == Kind::ContractRow; });
 }
 
+bool isHollow(const Geometry& geometry) {
+  return geometry.volume(geometry.keptRank, geometry.axisCount()) == 0;
+}
+
+LoopNest withoutContractions(const LoopNest& nest, Geometry& geometry) {
+  const bool hasTerms = geometry.volume(geometry.rank(), geometry.axisCount()) > 0;
+  const std::vector<bool> isFinish = findFinish(nest);
+  LoopNest plain;
+  for (size_t id = 0; id < nest.body.size(); ++id) {
+    const Instr& instr = nest.body[id];
+    const bool vanishes = isContraction(instr) || (isFinish[id] && !hasTerms);
+    const Instr zero{
+        .kind = Kind::Constant, .dtype = instr.dtype, .value = convert(0.0, instr.dtype)};
+    plain.body.push_back(vanishes ? zero : instr);
+  }
+  // A finish stores along the term axes, which become the outermost kept ones.
+  const auto kept = hasTerms && nest.has(Kind::ContractRow) ? std::ssize(geometry.terms) : 0;
+  for (Index& index : geometry.indices) {
+    index.strides.resize(geometry.rank() + kept);
+    std::ranges::rotate(index.strides, index.strides.end() - kept);
+  }
+  geometry.extents.insert(geometry.extents.begin(), geometry.terms.begin(),
+                          geometry.terms.begin() + kept);
+  geometry.keptRank += static_cast<int>(kept);
+  geometry.terms.clear();
+  return plain;
+}
+
 bool hasSeparableContractions(const LoopNest& nest) {
   const std::vector<Instr>& body = nest.body;
   if (std::ranges::none_of(body, isContraction)) return true;

@@ -46,6 +46,11 @@ std::vector<bool> findNeeded(const LoopNest& nest, const std::vector<ValueId>& r
 // By instruction: whether it is a ContractRow or follows one.
 std::vector<bool> findFinish(const LoopNest& nest);
 
+// Whether its contractions have nothing to add up, or no results, at these sizes.
+bool isHollow(const Geometry& geometry);
+// The ordinary nest that such a one comes to. Its geometry changes to suit.
+LoopNest withoutContractions(const LoopNest& nest, Geometry& geometry);
+
 // Whether it falls into those parts. A nest without contractions does.
 bool hasSeparableContractions(const LoopNest& nest);
 

@@ -1,6 +1,8 @@
 #include "operators/signature.h"
 
+#include <ATen/Context.h>
 #include <ATen/core/ivalue.h>
+#include <c10/core/DefaultDtype.h>
 
 #include <algorithm>
 #include <bit>
@@ -128,6 +130,8 @@ void substitute(const std::map<int, Argument>& literals, const std::vector<Node*
 
 std::optional<Signature> Signature::of(c10::ArrayRef<IValue> inputs) {
   std::optional<Signature> signature(std::in_place);
+  signature->form = {static_cast<int64_t>(c10::get_default_dtype_as_scalartype()),
+                     at::globalContext().deterministicAlgorithms()};
   for (const IValue& input : inputs) {
     if (!describe(input, *signature)) return std::nullopt;
   }

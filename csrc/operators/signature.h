@@ -17,7 +17,8 @@ struct Signature {
   // Nothing where no kernel can take the inputs: subclasses, empty tensors, complex numbers.
   static std::optional<Signature> of(c10::ArrayRef<c10::IValue> inputs);
 
-  // Dtypes, devices, ranks, which sizes are 1, how strides follow from sizes, and float arguments.
+  // PyTorch's switches, dtypes, devices, ranks, which sizes are 1, how strides follow from sizes,
+  // and float arguments.
   Integers form;
   // The other sizes, strides and integer arguments. Each is at least 2.
   Integers extents;

@@ -240,9 +240,11 @@ class Executor::Frame {
     const bool isTensor = value.isTensor() && value.toTensor().defined();
     TORCH_CHECK(isTensor, opOf(step), " did not return a ", str(*result.type));
     const at::Tensor& tensor = value.toTensor();
-    TORCH_CHECK(hasSizes(tensor, result, slots_), opOf(step), " returned the shape ",
-                tensor.sizes(), " where the graph needs [",
-                join(result.sizes, ", ", [&](Slot slot) { return str(slots_[slot]); }), "]");
+    if (!hasSizes(tensor, result, slots_)) {
+      throw UntracedShape(str(
+          opOf(step), " returned the shape [", join(tensor.sizes()), "] where the graph needs [",
+          join(result.sizes, ", ", [&](Slot slot) { return str(slots_[slot]); }), "]"));
+    }
     if (!result.addressed || (isPlain(tensor) && hasDType(tensor, result) &&
                               hasDevice(tensor, result) && hasStrides(tensor, result, slots_))) {
       return;

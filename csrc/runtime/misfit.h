@@ -3,6 +3,7 @@
 #include <ATen/core/ivalue.h>
 
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "plan/plan.h"
@@ -11,6 +12,11 @@ namespace gk {
 
 // Why a call cannot run a plan's kernels, or nothing if it can.
 using Misfit = std::optional<std::string>;
+
+// A misfit that shows while steps are running: a call gave another shape than it was traced with.
+struct UntracedShape : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 // "input 2 (arg2_1)"
 std::string nameOfInput(const Graph& graph, int position);

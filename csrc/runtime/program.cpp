@@ -1,5 +1,6 @@
 #include "runtime/program.h"
 
+#include <ATen/Context.h>
 #include <ATen/core/ivalue.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
@@ -9,6 +10,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "aten/facts.h"
 #include "fusion/fuse.h"
 #include "ir/text.h"
 #include "passes/eager_strides.h"
@@ -28,7 +30,9 @@ namespace {
 EagerRules currentEagerRules() {
   constexpr double kJustOverATie = 1 + 0x1p-11 + 0x1p-30;
   return {.defaultFloat = dtypeFromAten(static_cast<int>(c10::get_default_dtype_as_scalartype())),
-          .roundsDoublesOnce = c10::convert<c10::Half>(kJustOverATie) > 1};
+          .roundsDoublesOnce = c10::convert<c10::Half>(kJustOverATie) > 1,
+          .fillsEmpty = at::globalContext().deterministicAlgorithms() &&
+                        at::globalContext().deterministicFillUninitializedMemory()};
 }
 
 Plan compile(Graph graph, const Options& options, Preparation& preparation) {
@@ -55,6 +59,19 @@ bool hasHostTensors(const Graph& graph) {
   });
 }
 
+// Tracing takes a size that depends on data not to be 1, which shows only once steps have run.
+// Those can be run again unless one has an effect.
+bool mayRunAgain(const Graph& graph) {
+  bool definesSizes = false;
+  for (const Node* node : graph.nodes()) {
+    if (node->effect() == Effect::None) continue;
+    const std::string& target = node->call->target;
+    if (node->effect() == Effect::Ordered || !definesOrChecksSize(target)) return false;
+    definesSizes = true;
+  }
+  return definesSizes;
+}
+
 [[noreturn]] void raiseOutOfMemory() {
   C10_THROW_ERROR(OutOfMemoryError, "torch_gk cannot allocate memory");
 }
@@ -64,7 +81,9 @@ bool hasHostTensors(const Graph& graph) {
 class Program::State {
  public:
   State(Graph transcription, const Options& options)
-      : transcription_(std::move(transcription)), options_(options) {
+      : transcription_(std::move(transcription)),
+        options_(options),
+        mayRunAgain_(mayRunAgain(transcription_)) {
     if (options.memoryPool && hasHostTensors(transcription_)) lease_.emplace();
     try {
       Preparation preparation;
@@ -113,6 +132,7 @@ class Program::State {
     const size_t inputs = stack.size();
     Misfit misfit = frozen_ ? frozen_->appendPrepared(stack) : Misfit();
     const size_t given = stack.size();
+    Stack kept = mayRunAgain_ ? stack : Stack();
     try {
       if (!misfit) misfit = fused_->run(stack, checkInterrupt);
       if (!misfit) {
@@ -120,6 +140,10 @@ class Program::State {
         return true;
       }
       noteMisfit(std::move(*misfit));
+    } catch (const UntracedShape& error) {
+      TORCH_CHECK(mayRunAgain_, error.what());
+      stack = std::move(kept);
+      noteMisfit(error.what());
     } catch (const InternalError& error) {
       if (options_.strict) throw;
       giveUp(error);
@@ -158,6 +182,7 @@ class Program::State {
   std::optional<PoolLease> lease_;
   const Graph transcription_;
   const Options options_;
+  const bool mayRunAgain_;
   std::optional<Executor> fused_;
   std::optional<Interpreter> unfused_;
   std::optional<FrozenWeights> frozen_;

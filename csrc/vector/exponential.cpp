@@ -69,8 +69,9 @@ Value expm1(Value x) {
   return select(x == 0, x, select(x > dominanceLimit(x), expOf(reduced), expm1Of(reduced)));
 }
 
-// By way of exp(-|x|), which cannot overflow, so that tiny results survive.
+// An f32 goes by way of exp(-|x|), which cannot overflow, so that tiny results survive.
 Value sigmoid(Value x) {
+  if (isWide(x.type())) return 1 / (exp(-x) + 1);
   const Value small = expOf(reduce(atLeast(x | -0.0, -expLimit(x))));
   return select(x < 0, small, 1) / (small + 1);
 }

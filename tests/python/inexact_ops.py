@@ -29,6 +29,8 @@ NORMS = _names("""
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _weight_norm_interface _weight_norm_interface_backward
 """)
+# Equal elements have no spread, however each of them is off.
+SPREADS = _names("var std var_mean std_mean native_layer_norm")
 # These have intermediates, so they also err as if each operand were off in its last place.
 COMPOSITES = NORMS | _names("""
     mean var std var_mean std_mean prod cumprod norm linalg_vector_norm dist renorm

@@ -18,6 +18,7 @@ FACTOR = 3
 # More runs can only allow more, so most comparisons stop after a few.
 STEADY_RUNS = 24
 FREE_RUNS = 96
+FEW_VALUES = 8
 INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 # How many elements were "identical" to eager's, "bounded", and "excused".
@@ -37,7 +38,7 @@ def assert_same_memory(got, want):
         types = _type(tensor), _type(eagers[name])
         assert types[0] == types[1], "{} is {}, not {}".format(name, *types)
     # Autograd lays out and shares gradients as it pleases.
-    ours, eagers = (_dense({**each, "gradients": []}) for each in (got, want))
+    ours, eagers = (_dense({**each, "gradients": [], "buffers": []}) for each in (got, want))
     for name, tensor in ours.items():
         strides = _strides(tensor), _strides(eagers[name])
         assert strides[0] == strides[1], "{} has strides {}, not {}".format(name, *strides)
@@ -147,14 +148,19 @@ def _is_bounded(got, runs):
 def _is_seen(got, runs):
     """Whether eager gives such a value when a step, pole, overflow or zero goes the other way."""
     if not got.is_floating_point():
-        return (runs.amin(0) <= got) & (got <= runs.amax(0))
+        # Between two indices that tie lie others that do not.
+        is_noisy = (runs.sort(0).values.diff(dim=0) != 0).sum(0) >= FEW_VALUES
+        return (got == runs).any(0) | (is_noisy & (runs.amin(0) <= got) & (got <= runs.amax(0)))
     low = runs.nan_to_num(torch.inf, torch.inf, torch.inf).amin(0)
     high = runs.nan_to_num(-torch.inf, -torch.inf, -torch.inf).amax(0)
     width = high - low
     is_above = (got >= low - width) | (runs == -torch.inf).any(0)
     is_below = (got <= high + width) | (runs == torch.inf).any(0)
     varies = (width > 0) | ((width == 0) & runs.isinf().any(0))
-    return _is_same(got, runs).any(0) | (got.isfinite() & varies & is_above & is_below)
+    # The two sides of a pole are joined through infinity, and not through 0.
+    is_large = FACTOR * got.abs() >= runs.abs().nan_to_num(torch.inf, torch.inf).amin(0)
+    is_near = is_above & is_below & (is_large | ~runs.isinf().any(0))
+    return _is_same(got, runs).any(0) | (got.isfinite() & varies & is_near)
 
 
 def _named(outcome):

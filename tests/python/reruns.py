@@ -115,7 +115,7 @@ class _Call:
     def cancelled(self, result):
         """The size of the terms that the op's error follows, where that is not its result's."""
         if self.name in ops.CONTRACTIONS or self.name == "cumsum":
-            return self.sum_of_magnitudes().abs() / NUDGE
+            return self.sum_of_magnitudes() / NUDGE
         if self.name in ops.CANCEL_FIRST_OPERAND:
             return _magnitude(self.args[0])
         if self.name in ops.CANCEL_LARGEST_RESULT and result.numel():
@@ -153,18 +153,13 @@ class _Rerun(TorchDispatchMode):
 class Float64Run(_Rerun):
     """Computes each op in float64, and rounds its result to the dtype that eager gives it."""
 
-    def __init__(self, only=None):
+    def __init__(self):
         super().__init__()
-        self._only = only
         # The results of the discontinuous ops, in order.
         self.decisions = []
 
     def run(self, call):
-        wide = (
-            call.is_inexact
-            and self._only in (None, call.name)
-            and _widened((call.args, call.kwargs))
-        )
+        wide = call.is_inexact and _widened((call.args, call.kwargs))
         result, written = call.run()
         if wide and any(x.is_floating_point() for x in written):
             for tensor, value in zip(written, call.run(wide)[1], strict=True):
@@ -257,7 +252,7 @@ class RoughRun(_Rerun):
         rng = random.Random(f"{self._seed} {call.name}") if call.is_pointwise else self._rng
         if may_be_biased and rng.random() < 1 / 4:
             return torch.full_like(x, rng.choice([-1, 1]), dtype=torch.float64)
-        if call.is_pointwise:
+        if call.is_pointwise or (call.name in ops.SPREADS and not may_be_biased):
             noise = (x.double().view(torch.int64) * (rng.getrandbits(63) | 1)).double() / 2**63
         else:
             uniform = torch.rand(x.shape, generator=self._generator)

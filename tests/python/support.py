@@ -75,20 +75,25 @@ class Compiled:
 
 
 def outcome(fn, args):
-    """All that a call of `fn` can be seen to do."""
+    """All that a call of `fn` can be seen to do. A module gets its old buffers back."""
     args = clone_arguments(args)
+    module = fn.fn if isinstance(fn, Compiled) else fn
+    module = module if isinstance(module, torch.nn.Module) else torch.nn.Module()
+    before = [buffer.clone() for buffer in module.buffers()]
     with torch.random.fork_rng(devices=[]):
         outputs = [x for x in tree_leaves(fn(*args)) if isinstance(x, torch.Tensor | int | float)]
     inputs = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
-    module = fn.fn if isinstance(fn, Compiled) else fn
-    parameters = list(module.parameters()) if isinstance(module, torch.nn.Module) else []
     roots = [x for x in outputs if isinstance(x, torch.Tensor) and x.requires_grad]
-    leaves = [x for x in inputs + parameters if x.requires_grad]
+    leaves = [x for x in [*inputs, *module.parameters()] if x.requires_grad]
     gradients = []
     if roots and leaves:
         seeds = list(map(gradient_seed, roots))
         gradients = list(torch.autograd.grad(roots, leaves, seeds, materialize_grads=True))
     seen = {"outputs": outputs, "inputs": inputs, "gradients": gradients}
+    seen["requires_grad"] = [getattr(x, "requires_grad", False) for x in outputs]
+    seen["buffers"] = [buffer.clone() for buffer in module.buffers()]
+    for buffer, old in zip(module.buffers(), before, strict=True):
+        buffer.data.copy_(old)
     return tree_map_only(torch.Tensor, torch.detach, seen)
 
 

@@ -96,6 +96,19 @@ def test_a_buffer_may_be_updated_by_two_calls_before_their_backward():
     compiled.assert_fused()
 
 
+def test_a_loss_is_not_recomputed_from_a_buffer_that_changes_after_the_call():
+    def gradient(wrap):
+        norm, leaf = torch.nn.BatchNorm1d(8, momentum=0.5), x.clone().requires_grad_()
+        loss = wrap(lambda x: F.cross_entropy(x - norm.running_mean, torch.arange(8)))(leaf)
+        norm(x * 3 + 1)
+        return torch.autograd.grad(loss, leaf)
+
+    x, compiled = torch.randn(8, 8), []
+    got = gradient(lambda fn: compiled.append(Compiled(fn)) or compiled[0])
+    torch.testing.assert_close(got, gradient(lambda fn: fn))
+    compiled[0].assert_fused()
+
+
 def test_an_overwritten_input_may_need_a_gradient():
     def fn(hidden):
         result = hidden.t().log_softmax(0)

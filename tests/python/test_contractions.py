@@ -75,7 +75,9 @@ def test_a_beta_of_zero_hides_nan():
     check(lambda c, a: torch.addmm(c, a, a, beta=0), nans, whole(20, 20), exact=True)
 
 
-@pytest.mark.parametrize("m, n, k", [(32, 80, 3072), (1, 600, 4096), (3, 600, 4096), (8, 8, 70000)])
+@pytest.mark.parametrize(
+    "m, n, k", [(32, 80, 3072), (1, 600, 4096), (3, 600, 4096), (8, 8, 70000), (4, 1100, 8192)]
+)
 def test_long_sums_are_as_accurate_as_eagers(m, n, k):
     """One chain of additions would be several times as far off."""
     a, b = torch.randn(m, k) + 0.3, torch.randn(k, n) + 0.3
@@ -202,6 +204,28 @@ def test_frozen_weights_are_packed_once(columns, dtype):
     compiled.assert_fused(kernels=3)
     if columns == 128:
         assert not any("packed" in schedule for schedule in schedules(compiled))
+
+
+@torch.no_grad()
+def test_slices_of_one_frozen_weight_are_packed_apart():
+    attention = nn.MultiheadAttention(64, 4).eval()
+    check(attention, *torch.randn(3, 10, 2, 64), options={"freeze_weights": True})
+
+
+def test_a_size_that_becomes_zero():
+    def fn(a, b, c):
+        a, b = a[2:], b[2:]
+        scores = a @ c @ b.T
+        weights = (c[:, : len(a)] @ a @ b.T).exp()
+        return scores.relu().sum(0), scores.sum(1) + 1, (weights / weights.sum(1, True)) @ b
+
+    def arguments(m, n):
+        return whole(m, 20) / 8, whole(n, 20) / 8, whole(20, 20) / 8
+
+    compiled = check(fn, *arguments(17, 31), dynamic=True)
+    for sizes in (2, 31), (17, 2), (2, 2):
+        compiled.assert_matches_eager(*arguments(*sizes))
+    compiled.assert_fused()
 
 
 def test_fewer_bits_are_used_only_where_pytorch_allows_them():

@@ -37,7 +37,7 @@ def assert_ran_on_cuda(compiled):
 
 def assert_close_at_scale(got, want, tolerance):
     """A sum's error follows the size of its terms, so small elements get a typical one's slack."""
-    for kind in want:
+    for kind in ("outputs", "inputs", "gradients"):
         for mine, eager in zip(got[kind], want[kind], strict=True):
             typical = eager.double().abs().mean().item()
             torch.testing.assert_close(mine, eager, rtol=tolerance, atol=tolerance * typical)

@@ -132,6 +132,15 @@ class TestDataDependentSizes:
         assert len(run.graphs) == 1
         assert run.kernels
 
+    @pytest.mark.parametrize(
+        "fn", [lambda x, keep: x[keep] + x, lambda x, keep: (x[keep] + 1).squeeze(0) * 2]
+    )
+    def test_a_size_of_one_that_tracing_ruled_out_runs_unfused(self, fn):
+        x, index = torch.randn(6, 4), torch.arange(6)
+        run = check(fn, x, index >= 0, options={"strict": False}, fallbacks=["index", "squeeze"])
+        run.assert_matches_eager(x, index < 1)
+        assert run.graphs[0].program.unfused_runs == 1
+
     def test_item_gives_a_size_and_its_asserts_stay(self):
         def fn(x, count):
             n = count.sum().item()

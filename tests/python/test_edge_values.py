@@ -55,7 +55,7 @@ def test_extreme_numbers():
     def extremes(x, y):
         lowest = -sys.maxsize - 1
         narrow = F.smooth_l1_loss(x, y, reduction="none", beta=1e-300)
-        return x.var(1, correction=lowest), x.roll(sys.maxsize, 1), x[:: sys.maxsize] + 1, narrow
+        return x.var(1, correction=lowest), x.roll(sys.maxsize, 1), x[:, :: sys.maxsize] + 1, narrow
 
     check(extremes, *torch.randn(2, 4, 5), fallbacks=("var", "smooth_l1_loss"))
 
@@ -108,12 +108,20 @@ def test_extreme_chances():
 
 
 @pytest.mark.parametrize("op", [torch._softmax_backward_data, torch._log_softmax_backward_data])
-def test_a_softmax_gradient_keeps_its_dtype(op):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_softmax_gradient_keeps_its_dtype(op, dtype):
     def gradient(grad, out):
         result = op(grad, out, 1, torch.float32)
         return result, result * 2
 
-    check(gradient, *torch.rand(2, 3, 4, dtype=torch.bfloat16), rtol=2e-2, atol=2e-2)
+    check(gradient, *torch.rand(2, 3, 4, dtype=dtype))
+
+
+def test_a_float64_column_sum_does_not_drift():
+    x = torch.full((1 << 17, 64), 0.1, dtype=torch.float64)
+    compiled = Compiled(lambda x: x.sum(0))
+    assert (compiled(x) / (0.1 * len(x)) - 1).abs().max() <= torch.finfo(x.dtype).eps
+    compiled.assert_fused(kernels=1)
 
 
 def test_deterministic_algorithms_fill_empty_tensors():

@@ -8,7 +8,7 @@ import torch_gk
 
 
 def mlp(x, weight):
-    hidden = (x @ weight).sort().values
+    hidden = torch.addbmm(weight[0], x[None], weight[None])
     return F.silu(hidden).sin() * 2
 
 
@@ -22,7 +22,7 @@ def test_kernels_and_fallbacks():
     assert kernel.bytes_moved == 2 * 8 * 32 * 4
     assert kernel.schedule and kernel.source
     [fallback] = report.fallbacks
-    assert fallback.op == "aten.mm.default"
+    assert fallback.op == "aten.addbmm.default"
     assert fallback.reason
 
 
@@ -126,7 +126,9 @@ def test_twelve_layers_stay_readable_and_clicks_show_kernels(show):
             x = F.layer_norm(x + F.gelu(x @ weight + mask) @ weight, (16,))
         return x
 
-    report = torch_gk.explain(layers, *torch.randn(3, 16, 16))
+    report = torch_gk.explain(
+        layers, *torch.randn(3, 16, 16), options={"disable_cluster_ops": "mm"}
+    )
     page = show(report)
 
     boxes = page.locator(".graph rect").evaluate_all("r => r.map(b => b.getBoundingClientRect())")

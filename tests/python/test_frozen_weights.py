@@ -23,7 +23,9 @@ def step(optimizer, model, x):
     """It changes one element, which no sample is likely to hold."""
     model[3].weight.grad = torch.zeros(256, 256)
     model[3].weight.grad[101, 77] = 1
-    optimizer(model.parameters(), lr=1, fused=True, weight_decay=0).step()
+    stepper = optimizer(model.parameters(), lr=1, fused=True, weight_decay=0)
+    stepper.register_step_post_hook(lambda *_: stepper.zero_grad())
+    stepper.step()
 
 
 def train_statistics(model, x):

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from recording import Recording
-from support import outcome
+from support import assert_matches, outcome
 
 PLANTED = {}
 
@@ -16,6 +16,15 @@ def normal(*shape):
 
 def dyadic(*shape):
     return lambda: torch.randint(-8, 9, shape) / 4
+
+
+def equal(*shape):
+    return lambda: torch.full(shape, 12345.678)
+
+
+def tied_rows():
+    row = torch.randn(33)
+    return torch.stack([row, row - 1, row.flip(0)])
 
 
 def plant(name, right, wrong, *makers):
@@ -76,6 +85,10 @@ twenty_ulp_up = at_one_element(lambda y: y * (1 + 20 * torch.finfo(y.dtype).eps)
 
 spoil("garbage for a masked softmax", masked_softmax, everywhere(123.0))
 spoil("garbage for the root of 0", lambda x: (x.exp() - x.exp()).sqrt(), everywhere(123.0))
+spoil("garbage at a pole", lambda x: 1 / (x.exp() - x.exp()), everywhere(123.0))
+spoil("a norm of equals", lambda x: F.layer_norm(x, [33]), everywhere(0.3), equal(8, 33))
+spoil("a spread of equals", lambda x: x.std(1), everywhere(1e-3), equal(8, 33))
+spoil("a loser between two that tie", lambda x: x.exp().sum(1).argmax(), everywhere(1), tied_rows)
 spoil("a leak through a mask", masked_softmax, lambda y: y.clamp(min=1e-30))
 spoil("garbage at a step", lambda x: (x.exp().log() - x).floor(), at_one_element(everywhere(9)))
 spoil("an ulp in exact arithmetic", lambda x: x * 3 + 1, one_ulp_up)
@@ -132,6 +145,16 @@ def test_a_planted_error_is_rejected(name):
         oracle.assert_matches(
             outcome(wrong, args), outcome(right, args), lambda: outcome(right, args)
         )
+
+
+def test_a_wrong_buffer_and_a_lost_history_are_rejected():
+    def norm(momentum):
+        return torch.nn.BatchNorm1d(33, momentum=momentum)
+
+    x = torch.randn(8, 33)
+    for right, wrong in (norm(0.1), norm(0.2)), (norm(0.1), lambda x: norm(0.1)(x).detach()):
+        with pytest.raises(AssertionError):
+            assert_matches(wrong, right, [x])
 
 
 def test_only_the_elements_at_a_step_are_excused():

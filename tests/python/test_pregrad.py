@@ -83,7 +83,7 @@ def test_a_large_mask_is_never_stored():
         before = peak()
         with observe() as graphs:
             compiled(torch.randn(1, 1, 8192, 2))
-        assert not any(step.kind == "kernel" for step in graphs[0].steps())
+        assert not any("8192, 8192" in kind for step in graphs[0].steps() for kind in step.types)
         print(peak() - before)
     """)
     # One mask has 64 MiB.

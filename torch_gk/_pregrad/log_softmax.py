@@ -34,9 +34,26 @@ def recompute_pieces(joint: fx.Graph) -> bool:
     """Tells the partitioner not to save what `split` made. Returns whether there was any."""
     remade: set[fx.Node] = set()
     for node in joint.nodes:
-        # torch 2.11 keeps a copy of the op there, which is not equal to it.
-        is_piece = node.target in _CHEAP and str(node.meta.get("original_aten")) == str(WHOLE)
+        is_piece = node.target in _CHEAP and _is_of_split(node)
         if is_piece or (node.target in _ALIASES and node.args[0] in remade):
             remade.add(node)
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+            _save_operand(node)
     return bool(remade)
+
+
+def _is_of_split(node: fx.Node) -> bool:
+    # torch 2.11 keeps a copy of the op there, which is not equal to it.
+    return str(node.meta.get("original_aten")) == str(WHOLE)
+
+
+def _save_operand(node: fx.Node) -> None:
+    """Stops the recomputing short of other tensors, which may change before the backward."""
+    while len(operands := _tensor_operands(node)) == 1 or _is_of_split(node):
+        node = operands[0]
+    if operands:
+        node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+
+
+def _tensor_operands(node: fx.Node) -> list[fx.Node]:
+    return [x for x in node.all_input_nodes if isinstance(x.meta.get("val"), torch.Tensor)]

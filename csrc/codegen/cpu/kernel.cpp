@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "codegen/cpu/walker.h"
+#include "loops/contraction.h"
 #include "support/text.h"
 
 namespace gk::cpu {
@@ -255,18 +256,25 @@ KernelLaunch KernelCompiler::init(std::vector<Geometry> geometries) const {
   std::vector<BoundNest> nests;
   std::vector<BoundContraction> contractions;
   nests.reserve(geometries.size());
-  for (size_t i = 0; i < geometries.size(); ++i) {
-    if (geometries[i].rows() == 0) continue;
-    const LoopNest& nest = kernel_->nests[i];
-    if (dissections_[i]) {
-      contractions.emplace_back(dissections_[i], nest, geometries[i], target_,
-                                productsFor(target_.isa), threads);
-      continue;
-    }
+  const auto bind = [&](const LoopNest& nest, const std::string& signature, Geometry geometry) {
     Schedule schedule =
-        chooseSchedule(*kernel_, nest, std::move(geometries[i]), routines.lanes, threads);
-    auto code = codeFor(*kernel_, nest, signatures_[i], schedule.pattern, target_);
+        chooseSchedule(*kernel_, nest, std::move(geometry), routines.lanes, threads);
+    auto code = codeFor(*kernel_, nest, signature, schedule.pattern, target_);
     nests.emplace_back(std::move(schedule), std::move(code), routines);
+  };
+  for (size_t i = 0; i < geometries.size(); ++i) {
+    const LoopNest& nest = kernel_->nests[i];
+    Geometry& geometry = geometries[i];
+    if (geometry.rows() == 0) continue;
+    if (!dissections_[i]) {
+      bind(nest, signatures_[i], std::move(geometry));
+    } else if (isHollow(geometry)) {
+      const LoopNest plain = withoutContractions(nest, geometry);
+      bind(plain, signatureOf(*kernel_, plain), std::move(geometry));
+    } else {
+      contractions.emplace_back(dissections_[i], nest, geometry, target_, productsFor(target_.isa),
+                                threads);
+    }
   }
   return {std::move(nests), std::move(contractions), target_, pool_};
 }

@@ -11,6 +11,7 @@ namespace gk::cpu {
 
 Multipliers multipliersOf([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
+  // PyTorch asks for AMX-FP16 before it lets oneDNN multiply in TensorFloat-32.
   constexpr unsigned kAvx512Bf16 = 1 << 5, kAmxFp16 = 1 << 21;
   unsigned features = 0, unused = 0;
   if (isa == Isa::Avx512) __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);

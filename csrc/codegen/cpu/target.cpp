@@ -1,9 +1,7 @@
 #include "codegen/cpu/target.h"
 
-#include <unistd.h>
-
 #include <sys/mman.h>
-#include <algorithm>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>

@@ -11,11 +11,13 @@ namespace {
 constexpr int64_t kLongestCausalRow = 512;
 
 Values attention(const Site& s) {
-  const Value query = s.floats(0);
-  Value key = s.floats(1), value = s.floats(2);
-  require(query.rank() == 4 && key.rank() == 4 && key.shape() == value.shape() &&
+  const Value query = s.floats(0), key = s.floats(1);
+  Value value = s.floats(2);
+  require(query.rank() == 4 && key.rank() == 4 && value.rank() == 4 &&
               key.dtype() == query.dtype() && value.dtype() == query.dtype() && s.isTraced(),
           "its operands do not line up");
+  for (const int dim : allDims(key)) s.builder().requireEqual(key.shape(), dim, value.shape(), dim);
+  value = broadcast(value, key.shape());
   require(s.real(3) == 0, "it drops weights at random");
   require(provablyAtMost(1, key.size(2)) && query.size(3).isConstant(),
           "it may have no keys, or its width is dynamic");

@@ -106,7 +106,7 @@ class Expansion {
     learnSymbols(node);
   }
 
-  // Returns why not, having left no trace.
+  // Returns why not, having left no node. What a library's matmul requires of its sizes stays.
   std::optional<std::string> tryExpanding(const Node& node, const Expander& expander) {
     std::optional<std::string> veto = findVeto(node, expander, options_);
     const bool contracts = !expander.traits.family.empty();

@@ -11,6 +11,14 @@ namespace {
 
 using namespace library;  // NOLINT(google-build-using-namespace)
 
+// Types do not tell, as they leave out where a view starts.
+bool isSameView(const Node* a, const Node* b) {
+  if (a == b || a->op != b->op || a->op == Op::Input) return a == b;
+  const bool isSameCall =
+      !a->call || (a->call->target == b->call->target && a->call->arguments == b->call->arguments);
+  return isSameCall && a->dims == b->dims && std::ranges::equal(a->inputs, b->inputs, isSameView);
+}
+
 class Packer {
  public:
   Packer(const Graph& graph, const Options& options, const Libraries& libraries)
@@ -28,8 +36,7 @@ class Packer {
     Node* weight = weightOf(node);
     const bool isTransposed = isCallOf(node, "aten.linear.default");
     auto found = std::ranges::find_if(packed_, [&](const Packed& known) {
-      return storageOf(known.weight) == storageOf(weight) && known.weight->type == weight->type &&
-             known.isTransposed == isTransposed;
+      return known.isTransposed == isTransposed && isSameView(known.weight, weight);
     });
     if (found == packed_.end()) {
       Node* copy = isTransposed ? transposed(builder, pack(builder, transposed(builder, weight)))

@@ -5,6 +5,7 @@
 #include "codegen/cpu/contraction/bound_contraction.h"
 #include "fusion/fuse.h"
 #include "ir/text.h"
+#include "loops/contraction.h"
 #include "loops/lower.h"
 #include "passes/pipeline.h"
 #include "support/text.h"
@@ -48,6 +49,10 @@ KernelRunner runnerOf(Engine engine, int threads) {
     for (size_t i = 0; i < geometries.size(); ++i) {
       if (!kernel.nests[i].has(Instr::Kind::Contract)) {
         ReferenceNest(kernel, kernel.nests[i], geometries[i], buffers).run();
+      } else if (isHollow(geometries[i])) {
+        Geometry geometry = geometries[i];
+        const LoopNest plain = withoutContractions(kernel.nests[i], geometry);
+        ReferenceNest(kernel, plain, geometry, buffers).run();
       } else if (geometries[i].rows() > 0) {
         const BoundContraction bound = bind(kernel, i, geometries[i], engine, threads);
         struct alignas(cpu::kCacheLine) Line {

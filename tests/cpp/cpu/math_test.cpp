@@ -21,24 +21,28 @@ struct Function {
   Long (*exact)(Long x, Long y);
 };
 
+// As in eager, it is 0 once the exponential overflows a double.
+Long sigmoid(Long x) {
+  return std::isinf(std::exp(static_cast<double>(-x))) ? 0 : 1 / (1 + std::exp(-x));
+}
+
 #define GK_EXACT(op, expression)                                       \
   Function {                                                           \
     Op::op, [](Long x, [[maybe_unused]] Long y) { return expression; } \
   }
-const std::array kFunctions{
-    GK_EXACT(Rsqrt, 1 / std::sqrt(x)), GK_EXACT(Sigmoid, 1 / (1 + std::exp(-x))),
-    GK_EXACT(Exp, std::exp(x)),        GK_EXACT(Exp2, std::exp2(x)),
-    GK_EXACT(Expm1, std::expm1(x)),    GK_EXACT(Log, std::log(x)),
-    GK_EXACT(Log2, std::log2(x)),      GK_EXACT(Log10, std::log10(x)),
-    GK_EXACT(Log1p, std::log1p(x)),    GK_EXACT(Tanh, std::tanh(x)),
-    GK_EXACT(Erf, std::erf(x)),        GK_EXACT(Erfc, std::erfc(x)),
-    GK_EXACT(Sin, std::sin(x)),        GK_EXACT(Cos, std::cos(x)),
-    GK_EXACT(Tan, std::tan(x)),        GK_EXACT(Asin, std::asin(x)),
-    GK_EXACT(Acos, std::acos(x)),      GK_EXACT(Atan, std::atan(x)),
-    GK_EXACT(Sinh, std::sinh(x)),      GK_EXACT(Cosh, std::cosh(x)),
-    GK_EXACT(Asinh, std::asinh(x)),    GK_EXACT(Acosh, std::acosh(x)),
-    GK_EXACT(Atanh, std::atanh(x)),    GK_EXACT(Pow, std::pow(x, y)),
-    GK_EXACT(Atan2, std::atan2(x, y)), GK_EXACT(Hypot, std::hypot(x, y))};
+const std::array kFunctions{GK_EXACT(Rsqrt, 1 / std::sqrt(x)), GK_EXACT(Sigmoid, sigmoid(x)),
+                            GK_EXACT(Exp, std::exp(x)),        GK_EXACT(Exp2, std::exp2(x)),
+                            GK_EXACT(Expm1, std::expm1(x)),    GK_EXACT(Log, std::log(x)),
+                            GK_EXACT(Log2, std::log2(x)),      GK_EXACT(Log10, std::log10(x)),
+                            GK_EXACT(Log1p, std::log1p(x)),    GK_EXACT(Tanh, std::tanh(x)),
+                            GK_EXACT(Erf, std::erf(x)),        GK_EXACT(Erfc, std::erfc(x)),
+                            GK_EXACT(Sin, std::sin(x)),        GK_EXACT(Cos, std::cos(x)),
+                            GK_EXACT(Tan, std::tan(x)),        GK_EXACT(Asin, std::asin(x)),
+                            GK_EXACT(Acos, std::acos(x)),      GK_EXACT(Atan, std::atan(x)),
+                            GK_EXACT(Sinh, std::sinh(x)),      GK_EXACT(Cosh, std::cosh(x)),
+                            GK_EXACT(Asinh, std::asinh(x)),    GK_EXACT(Acosh, std::acosh(x)),
+                            GK_EXACT(Atanh, std::atanh(x)),    GK_EXACT(Pow, std::pow(x, y)),
+                            GK_EXACT(Atan2, std::atan2(x, y)), GK_EXACT(Hypot, std::hypot(x, y))};
 
 // A quarter each: any bit pattern; around the origin; out to where exp overflows; and the floats
 // nearest to multiples of pi/2, where argument reduction cancels.

@@ -136,7 +136,7 @@ class BoundContraction::Binder {
   void bindProducer(Product& product, int position, int factor, Side side, const Group& outer,
                     const Group& terms) const {
     const std::optional<Excerpt>& producer = parts_.factors[factor].producer;
-    if (!producer || product.shape.terms == 0) return;
+    if (!producer) return;
     const auto [outerStride, termStride] = product.packedStrides(side);
     const auto [outerExtent, termExtent] = product.packedExtents(side);
     product.factors[position].producer.emplace(

@@ -18,12 +18,10 @@ using Factors = ProductShape::Factors;
 
 // One long chain of additions would be several times less accurate than a BLAS.
 constexpr int64_t kLongestChain = 256;
-// A dot product has a chain in each lane.
-constexpr int64_t kLongestDot = 4096;
 // More streams than this through memory defeat the processor's prefetcher.
 constexpr int64_t kStreamedTerms = 8;
-// With more terms, adding up so many short chains loses accuracy.
-constexpr int64_t kMostStreamedTerms = 1 << 13;
+// Adding up many short chains loses accuracy, so more terms than this are streamed in parts.
+constexpr int64_t kMostStreamedTerms = 1024, kMostStreamedSums = 1 << 19;
 constexpr int64_t kMostStreamedRows = 12;
 // Fewer rows or lanes than this are transposed an element at a time.
 constexpr int64_t kShortestTransposed = 8;
@@ -81,6 +79,7 @@ class Planner {
         panel_ < kernels.lanes * kernels.tileVectors ? kMostTileRows : kernels.tileRows;
     chooseForm();
     cutTerms();
+    chooseParts();
   }
 
   Blocking divide(int threads) const {
@@ -98,8 +97,7 @@ class Planner {
     int64_t terms = eighthsOfCache(kPanelEighths) / (best.blockLanes * shape_.width);
     if (plan_.packsRows) terms = std::min(terms, kDeepestPackedRows);
     const int64_t blocks = divideUp(plan_.chains, std::max<int64_t>(terms / plan_.chain, 1));
-    best.blockChains =
-        plan_.form == Form::Broadcast ? divideUp(plan_.chains, std::max<int64_t>(blocks, 1)) : 1;
+    best.blockChains = plan_.form == Form::Broadcast ? divideUp(plan_.chains, blocks) : 1;
     best.threads =
         static_cast<int>(std::min<int64_t>(threads, best.boxes(shape_.batches) * best.parts));
     return best;
@@ -111,6 +109,13 @@ class Planner {
   }
   bool canStayInPlace(const Factors& x) const {
     return x.cost == 0 && x.terms.run() >= std::min(kShortestRun, shape_.terms);
+  }
+
+  int64_t results() const { return shape_.batches * rows_.extent * lanes_.extent; }
+  int64_t streamedParts() const { return divideUp(shape_.terms, kMostStreamedTerms); }
+  bool canStreamAccurately() const {
+    return streamedParts() == 1 || (!shape_.staysInTask && streamedParts() <= kMostParts &&
+                                    results() * streamedParts() <= kMostStreamedSums);
   }
 
   void chooseForm() {
@@ -128,7 +133,7 @@ class Planner {
                               (lanes_.outer.run() == panel_ && lanes_.outer.hasEvenlySpacedRuns()));
     const bool hasFewRows = rows_.extent <= kMostStreamedRows;
     if (formsPanels && hasFewRows && plan_.tileRows == kernels_.tileRows && !isCached(lanes_) &&
-        !isNear(lanes_) && shape_.terms <= kMostStreamedTerms)
+        !isNear(lanes_) && canStreamAccurately())
       plan_.form = Form::Stream;
     plan_.packsLanes = !formsPanels || !(isNear(lanes_) || hasFewRows);
     // Each panel reads the rows again, which costs little only if they stay in the first cache.
@@ -138,10 +143,11 @@ class Planner {
   }
 
   void cutTerms() {
-    plan_.run = std::max<int64_t>(shape_.terms, 1);
+    plan_.run = shape_.terms;
     if (!plan_.packsLanes) plan_.run = std::gcd(plan_.run, lanes_.terms.run());
     if (!plan_.packsRows) plan_.run = std::gcd(plan_.run, rows_.terms.run());
-    int64_t longest = plan_.form == Form::Dot ? kLongestDot : kLongestChain;
+    // A dot product has a chain in each lane.
+    int64_t longest = kLongestChain * (plan_.form == Form::Dot ? kernels_.lanes : 1);
     if (plan_.form == Form::Dot && plan_.packsRows) longest = kDeepestPackedRows;
     if (plan_.form == Form::Stream)
       longest = rows_.extent > 4 ? 2 * kStreamedTerms : kStreamedTerms;
@@ -149,15 +155,18 @@ class Planner {
                                               plan_.form == Form::Dot ? 16 : 4));
     plan_.chainsPerRun = divideUp(plan_.run, plan_.chain);
     plan_.chains = shape_.terms / plan_.run * plan_.chainsPerRun;
+  }
 
-    const int64_t results = shape_.batches * rows_.extent * lanes_.extent;
-    if (results > kMostSplitResults || shape_.staysInTask) return;
-    const int64_t work = (results + 8 * (rows_.extent + lanes_.extent)) * shape_.terms;
+  void chooseParts() {
+    if (plan_.form == Form::Stream) plan_.parts = streamedParts();
+    const bool hasRowsToShare = plan_.form == Form::Dot && rows_.extent >= 4 * kMostParts;
+    if (results() > kMostSplitResults || shape_.staysInTask || hasRowsToShare) return;
+    const int64_t work = (results() + 8 * (rows_.extent + lanes_.extent)) * shape_.terms;
     const int64_t leastTerms =
         plan_.form == Form::Stream ? kLeastStreamedTermsOfAPart : kLeastTermsOfAPart;
-    plan_.parts = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(
-        1, std::min({work / kWorkOfAPart, shape_.terms / leastTerms, plan_.chains, kMostParts}))));
-    if (plan_.form == Form::Dot && rows_.extent >= 4 * kMostParts) plan_.parts = 1;
+    const auto most = static_cast<uint64_t>(
+        std::min({work / kWorkOfAPart, shape_.terms / leastTerms, plan_.chains, kMostParts}));
+    plan_.parts = std::max(plan_.parts, static_cast<int64_t>(std::bit_floor(most)));
   }
 
   int64_t mostLanes() const {
@@ -252,9 +261,8 @@ class Planner {
   }
 
   double sharingCycles(int threads) const {
-    const int64_t results = shape_.batches * rows_.extent * lanes_.extent * shape_.contractions;
     return (threads > 1 ? kMeetingOfThreads : 0) +
-           2 * kFetch * static_cast<double>(results) / threads;
+           2 * kFetch * static_cast<double>(results() * shape_.contractions) / threads;
   }
 
   const ProductShape& shape_;

@@ -13,7 +13,7 @@ namespace gk::cpu {
 // A nest that contracts, scheduled for one set of sizes. Its work is cut into threads() shares.
 class BoundContraction {
  public:
-  // `geometry` is normalized, and has rows.
+  // `geometry` is normalized, and has no extent of 0.
   BoundContraction(std::shared_ptr<const Dissection> dissection, const LoopNest& nest,
                    const Geometry& geometry, Target target, const Products& products, int threads);
 

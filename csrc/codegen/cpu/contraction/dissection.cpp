@@ -105,6 +105,7 @@ Dissection::Dissection(const Kernel& whole, const LoopNest& nest)
   if (overRow == nest.body.end()) {
     epilogue = excerpter.take(stores, true);
   } else {
+    // The tile can be overwritten, since a nest's stores wait for its last sweep.
     epilogue = excerpter.take(stores, true, overRow->operands[0], firstTile);
     finish = {factorOf(overRow->operands[1]), excerpter.take(finalStores, false)};
   }

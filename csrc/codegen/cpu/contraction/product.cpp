@@ -35,7 +35,6 @@ class Multiplication {
         sumLaneStep_(strides[1 + plan_.laneSide] * width_) {}
 
   void run() {
-    if (chains_.size() == 0) return clear();
     for (Block block = blockAt(lanes_.begin, chains_.begin, 0); block.lanes.size() > 0;) {
       const Block next = after(block);
       plan_.form == Form::Dot ? runDots(block) : runTiles(block, next);
@@ -89,14 +88,6 @@ class Multiplication {
            (lane - lanes_.begin) * sumLaneStep_;
   }
 
-  void clear() const {
-    for (int contraction = 0; contraction < std::ssize(tiles_); ++contraction) {
-      for (int64_t row = rows_.begin; row < rows_.end; ++row)
-        std::memset(sumAt({.contraction = contraction}, row, lanes_.begin), 0,
-                    lanes_.size() * width_);
-    }
-  }
-
   // Copies or computes a piece of a factor, with the strides that its side has when packed.
   void fill(std::byte* to, const BoundFactor& factor, Side side, Interval outer, Interval terms) {
     const auto [outerStride, termStride] = product_.packedStrides(side);
@@ -129,14 +120,19 @@ class Multiplication {
     }
   }
 
+  // Returns whether they have yet to be filled.
+  bool claimPackedLanes(const BoundFactor& factor, Interval lanes, Interval terms) {
+    const Workbench::Contents wanted{&factor, batch_, lanes, terms};
+    return std::exchange(bench_.packed, wanted) != wanted;
+  }
+
   // Returns the step from one panel to the next.
   int64_t packPanels(const BoundFactor& factor, Interval lanes, Interval terms) {
     // A source that lies along the lanes is read a few of its rows at a time, from end to end.
     constexpr int64_t kTermsAtOnce = 32;
     const int64_t panel = plan_.panel, termBytes = panel * width_;
     const int64_t panelStep = terms.size() * termBytes;
-    const Workbench::Contents wanted{&factor, batch_, lanes, terms};
-    if (std::exchange(bench_.packed, wanted) == wanted) return panelStep;
+    if (!claimPackedLanes(factor, lanes, terms)) return panelStep;
     // Leftovers in the unused lanes could be denormal, and so slow.
     if (lanes.size() % kernels_.lanes != 0)
       std::memset(bench_.packedLanes + lanes.size() / panel * panelStep, 0, panelStep);
@@ -158,8 +154,7 @@ class Multiplication {
     const bool isLanes = side == plan_.laneSide;
     if (!(isLanes ? plan_.packsLanes : plan_.packsRows)) return inPlace(factor);
     std::byte* to = isLanes ? bench_.packedLanes : bench_.packedRows;
-    const Workbench::Contents wanted{&factor, batch_, outer, block.terms};
-    if (!isLanes || std::exchange(bench_.packed, wanted) != wanted)
+    if (!isLanes || claimPackedLanes(factor, outer, block.terms))
       fill(to, factor, side, outer, block.terms);
     const auto [outerStride, termStride] = product_.packedStrides(side);
     walks = {Walk(INT64_MAX, outerStride * width_), Walk(INT64_MAX, termStride * width_)};
