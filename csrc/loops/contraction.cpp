@@ -48,10 +48,15 @@ bool isHollow(const Geometry& geometry) {
 LoopNest withoutContractions(const LoopNest& nest, Geometry& geometry) {
   const bool hasTerms = geometry.volume(geometry.rank(), geometry.axisCount()) > 0;
   const std::vector<bool> isFinish = findFinish(nest);
+  std::vector<ValueId> stores;
+  for (ValueId id = 0; id < std::ssize(nest.body); ++id) {
+    if (nest.body[id].kind == Kind::Store) stores.push_back(id);
+  }
+  const std::vector<bool> isNeeded = findNeeded(nest, stores);
   LoopNest plain;
   for (size_t id = 0; id < nest.body.size(); ++id) {
     const Instr& instr = nest.body[id];
-    const bool vanishes = isContraction(instr) || (isFinish[id] && !hasTerms);
+    const bool vanishes = !isNeeded[id] || isContraction(instr) || (isFinish[id] && !hasTerms);
     const Instr zero{
         .kind = Kind::Constant, .dtype = instr.dtype, .value = convert(0.0, instr.dtype)};
     plain.body.push_back(vanishes ? zero : instr);

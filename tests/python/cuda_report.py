@@ -50,7 +50,8 @@ def transcriptions(name):
     assign = mock.patch("torch.utils.swap_tensors", lambda old, new: setattr(old, "data", new))
     with FakeTensorMode(allow_non_fake_inputs=True), assign:
         workload = suites.build(name, CudaSizes("cpu"))
-        compiled = Compiled(workload.function, dynamic=workload.dynamic)
+        # Fake tensors fit no plan, and only the text is wanted.
+        compiled = Compiled(workload.function, dynamic=workload.dynamic, options={"strict": False})
         result = compiled(*workload.calls[0])
         if workload.leaves:
             torch.autograd.grad(result, workload.leaves, torch.ones_like(result))

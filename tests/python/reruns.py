@@ -190,7 +190,9 @@ class RoughRun(_Rerun):
         is_inexact = any(x.untyped_storage() in self._inexact_storages for x in operands)
         call.runs_scalar_code = self._chooses(call, ops.TWO_ANSWERS)
         if call.is_inexact and (is_inexact or not call.is_sum or not call.adds_exactly()):
-            result, written = self._run_roughly(call)
+            # An op may also be spot on, and only then may a later one be close to a tie.
+            is_spared = self._seed % 3 == 2 and self._rng.random() < 0.5
+            result, written = call.run() if is_spared else self._run_roughly(call)
             is_inexact = True
         else:
             result, written = call.run()

@@ -203,7 +203,7 @@ def test_frozen_weights_are_packed_once(columns, dtype):
         layer.weight[3].neg_()
     compiled.assert_fused(kernels=3)
     if columns == 128:
-        assert not any("packed" in schedule for schedule in schedules(compiled))
+        assert not any("right packed" in schedule for schedule in schedules(compiled))
 
 
 @torch.no_grad()

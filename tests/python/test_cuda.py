@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from region_support import SmallBert, tokens, watch
+from reruns import Float64Run
 from support import Compiled, check, outcome, program
 
 from benchmarks.suites import SUITES
@@ -68,8 +69,10 @@ class Small(Target):
 def test_the_kernels_suite_is_fused_and_right(device, builder, dtype, tolerance, dynamic):
     workload = builder(Small(device, dtype=dtype))
     compiled = Compiled(workload.function, dynamic=dynamic)
-    want, got = (outcome(fn, workload.calls[0]) for fn in (workload.function, compiled))
-    assert_close_at_scale(got, want, tolerance)
+    # Eager on the CPU sums a norm's half gradients in halves, and itself misses the tolerance.
+    with Float64Run():
+        want = outcome(workload.function, workload.calls[0])
+    assert_close_at_scale(outcome(compiled, workload.calls[0]), want, tolerance)
     compiled.assert_fused()
     assert_ran_on_cuda(compiled)
 

@@ -55,7 +55,9 @@ def test_extreme_numbers():
     def extremes(x, y):
         lowest = -sys.maxsize - 1
         narrow = F.smooth_l1_loss(x, y, reduction="none", beta=1e-300)
-        return x.var(1, correction=lowest), x.roll(sys.maxsize, 1), x[:, :: sys.maxsize] + 1, narrow
+        # Any longer step overflows in eager itself.
+        first = x[:, :: sys.maxsize - 5] + 1
+        return x.var(1, correction=lowest), x.roll(sys.maxsize, 1), first, narrow
 
     check(extremes, *torch.randn(2, 4, 5), fallbacks=("var", "smooth_l1_loss"))
 

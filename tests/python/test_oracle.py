@@ -166,7 +166,8 @@ def test_only_the_elements_at_a_step_are_excused():
 
     x = torch.tensor([2.5, 3.0, 7.5]).log()
     judge(lambda x: torch.tensor([2, 5 - fn(x)[1], 7]))
-    assert oracle.tally["identical"] == 5
+    # Three inputs, two outputs, and whether those need gradients.
+    assert oracle.tally["identical"] == 6
     assert oracle.tally["bounded"] + oracle.tally["excused"] == 1
     with pytest.raises(AssertionError, match="wrong in 1 of 3"):
         judge(lambda x: torch.tensor([3, fn(x)[1], 7]))

@@ -109,3 +109,7 @@ TemporaryFolder::TemporaryFolder() {
 }
 
 }  // namespace gk::testing
+
+// GCC 12's leak checker guesses where a loaded library's thread-local data lies, and can crash.
+// NOLINTNEXTLINE(*-reserved-identifier, *-identifier-naming)
+extern "C" const char* __asan_default_options() { return "intercept_tls_get_addr=0"; }
