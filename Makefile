@@ -108,6 +108,7 @@ bench: build
 publish-benchmarks: build-tests
 	$(BIN)/python -m benchmarks.publish
 	$(BIN)/python -m benchmarks.products --publish
+	$(BIN)/python -m benchmarks.ops --publish
 	$(BIN)/python -m benchmarks kernels models dynamic fields --publish
 
 clean:

@@ -14,6 +14,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 from ._aliasing import Amends
 from ._cache import cacheable, caching
+from ._mutations import call_mutating_ops_directly, return_inputs_themselves
 from ._operators import OperatorGraph
 from ._options import resolve
 from ._partition import partition
@@ -82,6 +83,12 @@ class _GraphCompiler:
     def _compile(self, phase: str, module: fx.GraphModule, is_branch: bool) -> Any:
         if self.options.uses_operators:
             return OperatorGraph(module, self.options)
+        if phase != "backward" and self.options.enables(
+            "transcribe", "undo_copies", self.options.opt_level > 0
+        ):
+            call_mutating_ops_directly(module)
+            if phase == "inference" and not is_branch:
+                return_inputs_themselves(module)
         freezes = self.options.freeze_weights and phase == "inference" and not is_branch
         compile_branch = functools.partial(self._compile_branch, phase)
         transcription = transcribe(module, compile_branch, _weights() if freezes else ())

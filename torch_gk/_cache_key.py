@@ -82,12 +82,13 @@ def _require(condition: bool, otherwise: str) -> None:
 
 def _require_known_code(module: fx.GraphModule) -> None:
     """The key holds a callee's name and not its code. AOTAutograd checks the outer graph alone."""
+    part: Any
     for part in module.modules():
         _require(isinstance(part, fx.GraphModule), "the graph calls a module")
         _require("_checkpoint_context_fn" not in part.meta, "a checkpoint has a policy")
         for node in part.graph.find_nodes(op="get_attr"):
             _require(node.target in part._modules, f"{node.target} is a constant")
-    callees = set()
+    callees: set[Any] = set()
     for node in _nodes(module):
         check_node_safe(node)
         if node.op == "call_function":
@@ -150,7 +151,7 @@ def _settings() -> list[Any]:
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     return [
         (torch.__version__, torch.version.git_version, torch.compiler.config.cache_key_tag),
-        symbolic_config.save_config_portable(),
+        symbolic_config.save_config_portable(),  # type: ignore[attr-defined]
         (torch.get_default_dtype(), torch.get_default_device(), torch.is_inference_mode_enabled()),
         [(torch.is_autocast_enabled(x), torch.get_autocast_dtype(x)) for x in devices],
         torch.is_autocast_cache_enabled(),

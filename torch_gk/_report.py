@@ -30,6 +30,8 @@ class Kernel(Step):
     bytes_moved: int
     source: str = field(repr=False)
     """CUDA C++, or on the CPU the vector program."""
+    apart: dict[Kernel, str] = field(repr=False)
+    """The kernels whose results it reads, and why each is not part of it."""
 
     @property
     def summary(self) -> str:
@@ -63,12 +65,15 @@ class Graph:
         """Keeps the steps that do work on the device. Edges pass through the others."""
         graph = Graph(compiled.phase, [], [], _notes(compiled))
         producers: list[set[int]] = []
-        for step in compiled.steps():
+        kernels: dict[int, Kernel] = {}
+        for number, step in enumerate(compiled.steps()):
             sources: set[int] = set().union(*(producers[index] for index in step.inputs))
             common = step.name, step.types, step.lines
             if step.kind == "kernel":
                 details = step.ops, step.schedule, step.bytes_moved, step.source
-                graph.steps.append(Kernel(*common, *details))
+                apart = {kernels[i]: why for i, why in step.apart.items() if i in kernels}
+                kernels[number] = Kernel(*common, *details, apart)
+                graph.steps.append(kernels[number])
             elif step.kind == "fallback":
                 graph.steps.append(Fallback(*common, step.name, step.reason))
             else:
@@ -89,6 +94,16 @@ class Graph:
                 groups[*step.ops, *step.types].append(step)
         return sorted(groups.values(), key=lambda group: -sum(k.bytes_moved for k in group))
 
+    def separations(self) -> list[tuple[int, str, str]]:
+        """How often which neighbouring kernels stayed apart, and why."""
+        pairs = Counter(
+            (f"{_brief(first.summary)} -> {_brief(kernel.summary)}", reason)
+            for group in self.kernel_groups()
+            for kernel in group
+            for first, reason in kernel.apart.items()
+        )
+        return [(count, *pair) for pair, count in pairs.most_common()]
+
     def fallback_groups(self) -> list[list[Fallback]]:
         groups = defaultdict(list)
         for step in self.steps:
@@ -106,7 +121,7 @@ class Report:
 
     @property
     def kernels(self) -> list[Kernel]:
-        """Each has `.ops`, `.lines`, `.schedule`, `.bytes_moved` and `.source`."""
+        """Each has `.ops`, `.lines`, `.schedule`, `.bytes_moved`, `.source` and `.apart`."""
         return [step for g in self._graphs for step in g.steps if isinstance(step, Kernel)]
 
     @property
@@ -134,6 +149,7 @@ class Report:
             parts += [
                 "\n".join([f"Graph {number}, {graph.phase}", *graph.notes]),
                 _table(("Count", "Fused kernel", "Moves"), kernels),
+                _table(("Count", "Kept apart", "Why"), graph.separations()),
                 _table(("Count", "Left to ATen", "Why"), fallbacks),
             ]
         return "\n\n".join(filter(None, parts))
@@ -166,6 +182,10 @@ def byte_size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1024
     return f"{count:.3g} GiB"
+
+
+def _brief(summary: str) -> str:
+    return textwrap.shorten(summary, 34, placeholder=" ...")
 
 
 def _count(number: int, noun: str) -> str:

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from ._aliasing import copy_of
 
 # The higher-order ops that run a mutating op on copies, and what does so.
-_FUNCTIONALIZERS = {
+_FUNCTIONALIZERS: dict[Any, Callable[..., Any]] = {
     auto_functionalize.auto_functionalized: auto_functionalize.auto_functionalized_dense,
     auto_functionalize.auto_functionalized_v2: auto_functionalize.auto_functionalized_v2_dense,
 }

@@ -117,17 +117,17 @@ class _Operator:
 
 def _is_plain(kind: Any) -> bool:
     """Whether the executor can hand values of this schema type to Python and back."""
-    if isinstance(kind, torch.ListType | torch.OptionalType | torch.TupleType):
+    if kind.kind() in ("ListType", "OptionalType", "TupleType"):
         return all(map(_is_plain, kind.containedTypes()))
     return kind.kind().removesuffix("Type") in _PLAIN_KINDS
 
 
 def _is_native(op: OpOverload) -> bool:
     """Whether it can be called without Python, which a script object and its like never leave."""
-    taken = [argument.type for argument in op._schema.arguments]
+    taken = [argument.type.kind() for argument in op._schema.arguments]
     return (
         torch._C._dispatch_has_kernel(op.name())
-        and not any(isinstance(kind, torch.ClassType | torch.PyObjectType) for kind in taken)
+        and not any(kind in ("ClassType", "PyObjectType") for kind in taken)
         and all(_is_plain(result.type) for result in op._schema.returns)
     )
 
@@ -271,6 +271,8 @@ class _Transcriber:
         return Transcription("\n".join(lines), self._constants, nodes)
 
     def _definition(self, node: fx.Node) -> str:
+        if _is_token(node):
+            return f"%{node.name}"
         # Torch 2.11 traces a scatter into a broadcast tensor as broadcast, but runs it densely.
         is_scatter = getattr(node.target, "_opname", "").endswith("_scatter")
         annotation = self._types.annotation(node.meta.get("val"), may_overlap=not is_scatter)
@@ -327,6 +329,12 @@ class _Transcriber:
         names = [self._lift(_PythonCall(node.target, arguments)), *(f"%{x}" for x in operands)]
         reason = f"{getattr(node.target, '__name__', node.target)} is called through Python"
         return f"python.call({', '.join(names)}) because {_quote(reason)}"
+
+
+def _is_token(node: fx.Node) -> bool:
+    """Whether it only orders effects. It is traced as an empty tensor, but may be None."""
+    with_effects = torch.ops.higher_order.with_effects
+    return any(user.target is with_effects and user.args[0] is node for user in node.users)
 
 
 def is_item(node: fx.Node) -> bool:

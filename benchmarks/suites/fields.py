@@ -1,4 +1,6 @@
-"""Audio, vision, recommendation and scientific code: odd sizes, layouts and dtypes."""
+"""Audio, vision, graph, recommendation and scientific code: odd sizes, layouts and dtypes."""
+
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -104,6 +106,79 @@ def lennard_jones(on: Target) -> Workload:
     return Workload(function, [(12 * torch.rand(atoms, 3, device=on.device, dtype=torch.float64),)])
 
 
+def _message_passing(on: Target, aggregate: Callable[..., Tensor]) -> Workload:
+    """Forward and backward over a random graph, with 32 features a node and a weight an edge."""
+
+    def function(x: Tensor, weights: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+        return aggregate(x, x.index_select(0, sources), weights, targets).relu().square().mean()
+
+    nodes, edges = on.scaled(cuda=100_000, cpu=100_000), on.scaled(cuda=10**6, cpu=10**6)
+    x = torch.randn(nodes, 32, device=on.device, requires_grad=True)
+    weights = torch.rand(edges, device=on.device, requires_grad=True)
+    ends = torch.randint(nodes, (2, edges), device=on.device)
+    return Workload(function, [(x, weights, ends[0], ends[1])], leaves=(x, weights))
+
+
+def _weighted_sum(x: Tensor, neighbours: Tensor, weights: Tensor, targets: Tensor) -> Tensor:
+    return torch.zeros_like(x).index_add_(0, targets, neighbours * weights[:, None])
+
+
+def _reduced(how: str) -> Callable[..., Tensor]:
+    def aggregate(x: Tensor, neighbours: Tensor, weights: Tensor, targets: Tensor) -> Tensor:
+        messages, index = neighbours * weights[:, None], targets[:, None].expand_as(neighbours)
+        return torch.zeros_like(x).scatter_reduce_(0, index, messages, how, include_self=False)
+
+    return aggregate
+
+
+def _attended(x: Tensor, neighbours: Tensor, scores: Tensor, targets: Tensor) -> Tensor:
+    zeros = scores.new_zeros(len(x))
+    peaks = zeros.scatter_reduce(0, targets, scores.detach(), "amax", include_self=False)
+    powers = (scores - peaks[targets]).exp()
+    shares = powers / zeros.index_add(0, targets, powers)[targets]
+    return _weighted_sum(x, neighbours, shares, targets)
+
+
+def graph_sum_train(on: Target) -> Workload:
+    return _message_passing(on, _weighted_sum)
+
+
+def graph_mean_train(on: Target) -> Workload:
+    return _message_passing(on, _reduced("mean"))
+
+
+def graph_max_train(on: Target) -> Workload:
+    return _message_passing(on, _reduced("amax"))
+
+
+def graph_softmax_train(on: Target) -> Workload:
+    return _message_passing(on, _attended)
+
+
+def dlrm_train(on: Target) -> Workload:
+    """Eight embedding bags of uneven lengths, pairwise interactions and two MLPs."""
+    nn, batch, width = torch.nn, on.pick(cuda=32768, cpu=1024), 32
+    bags = nn.ModuleList(nn.EmbeddingBag(20011, width, mode="sum") for _ in range(8))
+    bottom = nn.Sequential(nn.Linear(13, 128), nn.ReLU(), nn.Linear(128, width), nn.ReLU())
+    top = nn.Sequential(nn.Linear(width + 36, 128), nn.ReLU(), nn.Linear(128, 1))
+    model = nn.ModuleList([bags, bottom, top]).to(on.device)
+    rows, columns = torch.tril_indices(9, 9, -1, device=on.device)
+
+    def function(dense: Tensor, ids: Tensor, clicks: Tensor) -> Tensor:
+        own = bottom(dense)
+        features = torch.stack([own, *(bag(ids[i], offsets[i]) for i, bag in enumerate(bags))], 1)
+        pairs = (features @ features.mT)[:, rows, columns] / width
+        logits = top(torch.cat([own, pairs], 1)).squeeze(1)
+        return F.binary_cross_entropy_with_logits(logits, clicks)
+
+    ids = torch.randint(20011, (8, 20 * batch), device=on.device)
+    offsets = torch.randint(20 * batch, (8, batch), device=on.device).sort().values
+    offsets[:, 0] = 0
+    clicks = (torch.rand(batch, device=on.device) < 0.2).float()
+    call = torch.randn(batch, 13, device=on.device), ids, clicks
+    return Workload(function, [call], leaves=tuple(model.parameters()))
+
+
 WORKLOADS: list[Builder] = [
     log_mel,
     convnext_bf16,
@@ -111,4 +186,9 @@ WORKLOADS: list[Builder] = [
     click_model_train,
     wave_stencil,
     lennard_jones,
+    graph_sum_train,
+    graph_mean_train,
+    graph_max_train,
+    graph_softmax_train,
+    dlrm_train,
 ]

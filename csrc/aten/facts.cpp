@@ -75,7 +75,7 @@ constexpr Row kTable[] = {
     {"scatter scatter_add scatter_reduce index_add index_copy embedding_dense_backward sort topk",
      kLibrary | kCapturable},
     {"index_put embedding_bag nonzero", kLibrary},
-    {"scatter*", kCapturable},
+    {"scatter* index_add_ index_copy_ index_fill_", kCapturable},
 
     // Copies and new tensors
     {"cat clone copy", kCapturable | kAnyLayout},
@@ -166,6 +166,11 @@ bool isLibraryOp(std::string_view target) {
 std::optional<std::string> outOfPlaceTwin(std::string_view target) {
   if (!has(target, kInPlace)) return std::nullopt;
   return std::string(target).erase(target.rfind('.') - 1, 1);
+}
+
+std::string inPlaceTwin(std::string_view target) {
+  if (target.starts_with("aten._unsafe_index_put.")) return "aten.index_put_.default";
+  return std::string(target).insert(target.rfind('.'), "_");
 }
 
 bool isMatmul(std::string_view target) { return has(target, kMatmul); }

@@ -25,6 +25,9 @@ bool isConversion(std::string_view target);
 // "aten.relu.default" for "aten.relu_.default", for the ops whose two forms take equal arguments.
 std::optional<std::string> outOfPlaceTwin(std::string_view target);
 
+// "aten.index_put_.default" for "aten.index_put.default", for an op that has such a twin.
+std::string inPlaceTwin(std::string_view target);
+
 // --- What the schema leaves out
 
 // Whether a result may share storage with the first operand.

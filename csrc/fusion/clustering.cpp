@@ -53,7 +53,7 @@ Clustering::Clustering(const Graph& graph, int sizeLimit, bool stitches)
       dag_(initialPlaces(graph, roots_)),
       units_(graph.size()),
       clusters_(graph.size()),
-      isAssigned_(graph.size()),
+      overwriters_(graph.size()),
       versions_(static_cast<int>(graph.size())) {
   for (Node* node : graph.nodes()) {
     if (isRoot(node)) clusters_[node->id] = {.nests = {{node}}, .version = node->id};
@@ -96,13 +96,12 @@ void Clustering::forgetReads(Node* unit) {
 }
 
 // Barriers need no edges, because no move leaves its epoch. A call that raises must leave its
-// inputs alone, so assignments wait for all that may raise.
+// inputs alone, so what overwrites one waits for all before it that may raise.
 void Clustering::orderEffects() {
-  std::vector<const Node*> assignmentTo(graph_.size());
-  const Nodes assignments = graph_.nodesOf(Op::Assign);
-  for (const Node* assignment : assignments) {
-    assignmentTo[assignment->input(0)->id] = assignment;
-    isAssigned_[assignment->input(0)->id] = true;
+  for (Node* node : graph_.nodes()) {
+    if (!overwrites(node)) continue;
+    overwriters_[destinationOf(node)->id] = node;
+    if (overwritesInput(node)) inputWrites_.push_back(node);
   }
   const Node* lastOrdered = nullptr;
   for (const Node* unit : graph_.nodes()) {
@@ -111,13 +110,12 @@ void Clustering::orderEffects() {
       lastOrdered = unit;
     }
     for (Node* read : units_[unit->id].reads) {
-      const Node* assignment = assignmentTo[storageOf(read)->id];
-      if (assignment) dag_.addEdge(unit->id, assignment->id);
+      if (const Node* write = overwriters_[storageOf(read)->id]) dag_.addEdge(unit->id, write->id);
     }
     if (!units_[unit->id].mayRaise) continue;
-    for (const Node* assignment : assignments) {
-      if (roots_.epoch[assignment->id] == roots_.epoch[unit->id])
-        dag_.addEdge(unit->id, assignment->id);
+    for (const Node* write : inputWrites_) {
+      if (roots_.epoch[write->id] == roots_.epoch[unit->id] && place(unit) < place(write))
+        dag_.addEdge(unit->id, write->id);
     }
   }
 }
@@ -135,7 +133,7 @@ Clustering::Nodes Clustering::schedule() const {
 Clustering::Nodes Clustering::storedAmong(const Nodes& roots) const {
   Nodes stored;
   std::ranges::copy_if(roots, std::back_inserter(stored), [&](const Node* root) {
-    return root->op == Op::Assign || roots_.isObserved[root->id] ||
+    return overwrites(root) || roots_.isObserved[root->id] ||
            std::ranges::any_of(readersOf(root),
                                [&](const Node* reader) { return !holds(roots, reader); });
   });
@@ -180,24 +178,24 @@ int64_t Clustering::factorsAmong(const Nodes& roots) const {
 }
 
 // The loops can tell which elements of a destination they read, but not through another name.
-bool Clustering::readsAliasOfAssigned(const Nodes& roots) const {
-  if (std::ranges::count(roots, Op::Assign, &Node::op) == 0) return false;
+bool Clustering::readsAliasOfOverwritten(const Nodes& roots) const {
+  if (std::ranges::none_of(roots, overwrites)) return false;
   return std::ranges::any_of(roots, [&](const Node* root) {
     return std::ranges::any_of(units_[root->id].reads, [&](Node* read) {
-      return storageOf(read) != read && isAssigned_[storageOf(read)->id];
+      return storageOf(read) != read && overwriters_[storageOf(read)->id];
     });
   });
 }
 
 // A kernel stores its results before it reports a fault.
-bool Clustering::assignsAndMayRaise(const Nodes& roots) const {
-  return std::ranges::count(roots, Op::Assign, &Node::op) > 0 &&
+bool Clustering::writesInputAndMayRaise(const Nodes& roots) const {
+  return std::ranges::any_of(roots, [&](const Node* root) { return holds(inputWrites_, root); }) &&
          std::ranges::any_of(roots, [&](const Node* root) { return units_[root->id].mayRaise; });
 }
 
 double Clustering::estimate(const Nodes& roots) const {
   if (roots.empty()) return 0;
-  if (assignsAndMayRaise(roots)) return kNever;
+  if (writesInputAndMayRaise(roots)) return kNever;
   const Nodes stored = storedAmong(roots);
   size_t budget = kLeastBudget;
   for (const Node* root : roots)
@@ -219,9 +217,29 @@ double Clustering::timeOf(const Node* root) {
   return *cluster.time;
 }
 
+std::string_view Clustering::findLaunchObstacle(const Node* a, const Node* b) const {
+  if (a->type.device != b->type.device) return "they are on different devices";
+  if (roots_.epoch[a->id] != roots_.epoch[b->id])
+    return "a call that mutates, asserts or defines a size lies between them";
+  if (sizeOf(a) + sizeOf(b) > sizeLimit_) return "together they exceed composite_op_limit_size";
+  return {};
+}
+
+std::string_view Clustering::findWriteObstacle(const Nodes& roots) const {
+  if (readsAliasOfOverwritten(roots)) return "one overwrites what the other reads";
+  if (writesInputAndMayRaise(roots)) return "one may raise, which must leave the inputs unwritten";
+  return {};
+}
+
 bool Clustering::canShareLaunch(const Node* a, const Node* b) const {
-  return isRoot(a) && isRoot(b) && !together(a, b) && a->type.device == b->type.device &&
-         roots_.epoch[a->id] == roots_.epoch[b->id] && sizeOf(a) + sizeOf(b) <= sizeLimit_;
+  return isRoot(a) && isRoot(b) && !together(a, b) && findLaunchObstacle(a, b).empty();
+}
+
+std::string_view Clustering::whyApart(const Node* root, const Node* reader) const {
+  if (const auto obstacle = findLaunchObstacle(root, reader); !obstacle.empty()) return obstacle;
+  const auto refusal = lastRefusals_.find(std::minmax(root->id, reader->id));
+  return refusal != lastRefusals_.end() ? refusal->second
+                                        : "the pass fusion.merge did not try them";
 }
 
 void Clustering::replace(const Dag::Merge& plan, Cluster merged) {
@@ -234,19 +252,23 @@ void Clustering::replace(const Dag::Merge& plan, Cluster merged) {
 bool Clustering::merge(const Node* a, const Node* b, double leastShare) {
   if (!canShareLaunch(a, b)) return false;
   const std::pair<int, int> versions = std::minmax(clusterOf(a).version, clusterOf(b).version);
-  if (refused_.contains(versions)) return false;
+  const auto refuse = [&](std::string_view reason) {
+    lastRefusals_[std::minmax(a->id, b->id)] = reason;
+    return false;
+  };
+  if (refused_.contains(versions)) return refuse(refused_.at(versions));
   const auto plan = dag_.planMerge(a->id, b->id);
-  if (!plan) return false;
+  if (!plan) return refuse("another step must run between them");
 
   Nodes roots;
   std::ranges::merge(clusterOf(a).nests[0], clusterOf(b).nests[0], std::back_inserter(roots), {},
                      &Node::id, &Node::id);
-  const double time = readsAliasOfAssigned(roots) ? kNever : estimate(roots);
-  if (time == kNever ||
-      timeOf(a) + timeOf(b) - time <= leastShare * std::min(timeOf(a), timeOf(b))) {
-    refused_.insert(versions);
-    return false;
-  }
+  if (const auto obstacle = findWriteObstacle(roots); !obstacle.empty())
+    return refuse(refused_[versions] = obstacle);
+  const double time = estimate(roots);
+  if (time == kNever) return refuse(refused_[versions] = "no one loop nest suits both");
+  if (timeOf(a) + timeOf(b) - time <= leastShare * std::min(timeOf(a), timeOf(b)))
+    return refuse(refused_[versions] = "one kernel is estimated to be slower");
   replace(*plan, {.nests = {std::move(roots)}, .time = time});
   return true;
 }
@@ -264,9 +286,10 @@ bool Clustering::launchTogether(const Node* a, const Node* b, size_t mostNests) 
 bool Clustering::recompute(Node* root) {
   const bool isElementwise = root->kind() == OpKind::Pointwise || root->kind() == OpKind::Movement;
   if (!isRoot(root) || !isElementwise || roots_.isObserved[root->id]) return false;
+  if (units_[root->id].mayRaise && !inputWrites_.empty()) return false;
   const Nodes readers = readersOf(root);
   const Nodes& reads = units_[root->id].reads;
-  if (std::ranges::any_of(reads, [&](Node* read) { return isAssigned_[storageOf(read)->id]; }))
+  if (std::ranges::any_of(reads, [&](Node* read) { return overwriters_[storageOf(read)->id]; }))
     return false;
 
   Nodes affected{root};
@@ -279,7 +302,10 @@ bool Clustering::recompute(Node* root) {
     if (!fits || affected.size() > kMostRecomputations) return false;
     affected.push_back(reader);
   }
-  if (affected.size() == 1) return false;
+  // A scatter's nest cannot store what a gather in it reads. Inlined, that can leave with the
+  // gather.
+  const bool staysHome = affected.size() == 1;
+  if (staysHome && std::ranges::none_of(clusterOf(root).nests[0], isWrite)) return false;
 
   double gain = 0;
   std::vector<Cluster*> clusters;
@@ -292,7 +318,7 @@ bool Clustering::recompute(Node* root) {
   std::erase(clusters[0]->nests[0], root);
   std::vector<double> times;
   for (const Cluster* cluster : clusters) gain -= times.emplace_back(estimate(cluster->nests[0]));
-  if (!(gain > 0)) {
+  if (!(gain > 0 || (staysHome && gain == 0))) {
     setRoot(root, true, readers);
     clusters[0]->nests[0] = home;
     return false;

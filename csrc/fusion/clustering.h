@@ -1,8 +1,9 @@
 #pragma once
 
+#include <map>
 #include <optional>
-#include <set>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "fusion/dag.h"
@@ -33,6 +34,8 @@ class Clustering {
   double timeOf(const Node* root);
   bool reduces(const Node* root) const;
   bool contracts(const Node* root) const;
+  // Why a root is not in one kernel with a root that reads it.
+  std::string_view whyApart(const Node* root, const Node* reader) const;
 
   // Puts two clusters into one loop nest, if that saves `leastShare` of the smaller one's time.
   bool merge(const Node* a, const Node* b, double leastShare = 0);
@@ -66,11 +69,14 @@ class Clustering {
   void orderAfterReads(const Node* unit);
   void orderEffects();
   int sizeOf(const Node* root) const;
+  // These two give the reason against, or nothing.
+  std::string_view findLaunchObstacle(const Node* a, const Node* b) const;
+  std::string_view findWriteObstacle(const Nodes& roots) const;
   bool canShareLaunch(const Node* a, const Node* b) const;
   Nodes storedAmong(const Nodes& roots) const;
   int64_t factorsAmong(const Nodes& roots) const;
-  bool readsAliasOfAssigned(const Nodes& roots) const;
-  bool assignsAndMayRaise(const Nodes& roots) const;
+  bool readsAliasOfOverwritten(const Nodes& roots) const;
+  bool writesInputAndMayRaise(const Nodes& roots) const;
   double estimate(const Nodes& roots) const;
   void replace(const Dag::Merge& plan, Cluster merged);
 
@@ -81,9 +87,12 @@ class Clustering {
   Dag dag_;
   std::vector<Unit> units_;
   std::vector<Cluster> clusters_;
-  std::vector<bool> isAssigned_;
-  // Pairs of versions.
-  std::set<std::pair<int, int>> refused_;
+  // By id: the Assign or write that overwrites a node, if any.
+  std::vector<const Node*> overwriters_;
+  // Those that overwrite the graph's inputs.
+  Nodes inputWrites_;
+  // Why merges were refused: by the clusters' versions, and the latest by the roots' ids.
+  std::map<std::pair<int, int>, std::string_view> refused_, lastRefusals_;
   int versions_;
 };
 

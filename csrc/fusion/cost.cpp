@@ -22,6 +22,8 @@ constexpr double kInvariantShare = 0.125;
 constexpr double kStridedBytesPenalty = 4;
 // Sums across rows keep an accumulator per column.
 constexpr double kMostColumnSums = 16384;
+// Fewer neighbours fill no vector.
+constexpr double kShortestRun = 8;
 // Each needs a tile of its own in cache.
 constexpr int kMostContractions = 4;
 // A computed factor is computed again for each box of results, which uses it about this often.
@@ -47,8 +49,8 @@ class Estimate {
       varies.push_back((instr.index >= 0 && reach(instr) > 1) ||
                        std::ranges::any_of(instr.operands,
                                            [&](ValueId x) { return x != kNoValue && varies[x]; }));
-      operations_ +=
-          costOf(instr) * widthFactor(instr) * runs(instr) * (varies.back() ? 1 : kInvariantShare);
+      operations_ += (movesWholeRows(instr) ? kCheap : costOf(instr)) * widthFactor(instr) *
+                     runs(instr) * (varies.back() ? 1 : kInvariantShare);
       if (instr.buffer >= 0) addAccess(instr);
     }
   }
@@ -62,6 +64,8 @@ class Estimate {
     double loaded = 0;
     for (const auto& [buffer, bytes] : loaded_) loaded += bytes;
     double workers = machine.workers;
+    // Threads share only the axes that no index moves along, a cache line or more each.
+    if (nest_.has(Kind::Scatter)) workers = std::min(workers, geometry_.rows() / machine.lanes);
     if (const int sweeps = sweepCount(nest_); sweeps > 1) {
       const double rows = std::max(geometry_.rows(), 1.0);
       workers = std::min(workers, rows / lanes);
@@ -136,6 +140,15 @@ class Estimate {
                     std::min(work, machine.grainNanoseconds));
   }
 
+  // Whether a gather or scatter takes runs of neighbours, for each of which it needs one offset.
+  bool movesWholeRows(const Instr& instr) const {
+    if (instr.offset() == kNoValue) return false;
+    const std::vector<double>& strides = geometry_.indices[instr.index].strides;
+    const auto axis = std::ranges::find(strides, 1.0) - strides.begin();
+    return axis < geometry_.rank() && geometry_.extents[axis] >= kShortestRun &&
+           (axesOfValues(nest_, geometry_)[instr.offset()] >> axis & 1) == 0;
+  }
+
   // A vector holds half as many 64-bit values.
   static double widthFactor(const Instr& instr) { return byteWidth(instr.dtype) == 8 ? 2 : 1; }
 
@@ -156,8 +169,7 @@ class Estimate {
   void addAccess(const Instr& instr) {
     const bool isLoad = instr.kind == Kind::Load;
     const double width = byteWidth(instr.dtype);
-    const double bytes =
-        width * (isLoad && instr.operands[0] != kNoValue ? runs(instr) : reach(instr));
+    const double bytes = width * (instr.offset() != kNoValue ? runs(instr) : reach(instr));
     if (isLoad) {
       const double whole =
           width * static_cast<double>(graph_.nodes()[instr.buffer]->type.numel().hint());
@@ -165,7 +177,7 @@ class Estimate {
     } else {
       stored_ += bytes;
     }
-    if (instr.perElement) {
+    if (instr.perElement && instr.kind != Kind::Scatter) {
       const auto kept = std::span(geometry_.indices[instr.index].strides).first(geometry_.keptRank);
       (std::ranges::count(kept, 1.0) > 0 ? acrossRows_ : alongRows_) += bytes;
     }

@@ -120,6 +120,10 @@ bool fuse(Graph& graph, const Options& options) {
     for (Node* node : nodes) changed |= std::invoke(move, clustering, node);
     return changed;
   };
+  // A scatter shares its nest with no reduction, so it must claim its values before one does.
+  for (const Node* write : merges ? graph.writes() : std::vector<Node*>{}) {
+    if (write->kind() == OpKind::Scatter) clustering.merge(baseOf(write->input(1)), write);
+  }
   // Each kind of move waits until the surer ones before it have nothing left to do.
   for (int round = 0; round < kMostRounds; ++round) {
     const bool changed = (merges && sweep(mergeWithReaders)) ||

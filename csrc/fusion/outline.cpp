@@ -18,6 +18,8 @@ class Outliner {
     for (const Node* unit : clustering_.schedule()) {
       if (isPrimitive(unit)) {
         addFused(unit);
+      } else if (isWrite(unit)) {
+        addWritingCall(unit);
       } else {
         copyOut(unit);
       }
@@ -39,6 +41,14 @@ class Outliner {
     return copy = result_.addCopy(*node, outside_);
   }
 
+  // From here on, the order of the nodes says which value a base holds.
+  void addWritingCall(const Node* write) {
+    Call call = *write->call;
+    call.effect = Effect::Ordered;
+    copyOut(write)->call = std::make_shared<const Call>(std::move(call));
+    outside_[write->id] = outside_[destinationOf(write)->id];
+  }
+
   bool isOperand(const Node* node, const Node* root) const {
     return !isPrimitive(node) || (clustering_.isRoot(node) && !clustering_.together(node, root));
   }
@@ -56,6 +66,14 @@ class Outliner {
     return members;
   }
 
+  std::string_view whyApart(const Node* operand, const Node* root) const {
+    if (!isPrimitive(operand)) return {};
+    const auto& readers = clustering_.readersOf(operand);
+    const auto reader = std::ranges::find_if(
+        readers, [&](const Node* other) { return clustering_.together(other, root); });
+    return reader != readers.end() ? clustering_.whyApart(operand, *reader) : "";
+  }
+
   void addFused(const Node* root) {
     Node fused{.op = Op::Fused};
     std::vector<const Node*> results;
@@ -71,6 +89,7 @@ class Outliner {
       for (const Node* operand : member->inputs) {
         if (!isOperand(operand, root) || !operands.insert(operand).second) continue;
         fused.inputs.push_back(outside_[operand->id]);
+        fused.whyApart.push_back(whyApart(operand, root));
         inside_[operand->id] = body.addInput(operand->type, operand->name);
       }
     }
@@ -82,13 +101,13 @@ class Outliner {
     Node* launch = result_.add(std::move(fused));
     for (int position = 0; position < std::ssize(results); ++position) {
       const Node& result = *results[position];
-      outside_[result.id] = result.op == Op::Assign ? outside_[result.input(0)->id]
-                                                    : result_.add({.op = Op::Item,
-                                                                   .type = result.type,
-                                                                   .inputs = {launch},
-                                                                   .dims = {position},
-                                                                   .origin = result.origin,
-                                                                   .name = result.name});
+      outside_[result.id] = overwrites(&result) ? outside_[destinationOf(&result)->id]
+                                                : result_.add({.op = Op::Item,
+                                                               .type = result.type,
+                                                               .inputs = {launch},
+                                                               .dims = {position},
+                                                               .origin = result.origin,
+                                                               .name = result.name});
     }
   }
 

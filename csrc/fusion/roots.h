@@ -13,7 +13,7 @@ inline bool isPrimitive(const Node* node) { return node->kind() != OpKind::Struc
 // All tables go by node id.
 struct Roots {
   std::vector<bool> isRoot;
-  // An output or a call sees its memory.
+  // An output, a call or a write sees its memory.
   std::vector<bool> isObserved;
   // Counts barriers. Work never moves from one epoch to another.
   std::vector<int> epoch;

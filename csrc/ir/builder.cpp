@@ -252,6 +252,27 @@ Node* Builder::gather(Node* x, std::vector<int> dims, const std::vector<Node*>& 
               .dims = std::move(dims)});
 }
 
+Node* Builder::scatter(Op op, Node* destination, Node* values, std::vector<int> dims,
+                       const std::vector<Node*>& indices) {
+  std::vector<Node*> operands{destination, values};
+  for (Node* index : indices) operands.push_back(broadcast(index, values->shape()));
+  return add({.op = op,
+              .type = baseOf(destination)->type,
+              .inputs = std::move(operands),
+              .dims = std::move(dims)});
+}
+
+Node* Builder::overwrite(Node* destination, Node* values) {
+  return scatter(Op::Scatter, destination, broadcast(values, destination->shape()),
+                 identityDims(destination->rank()));
+}
+
+Node* Builder::viewLike(const Node& view, Node* x) {
+  Node copy = view;
+  copy.inputs = {x};
+  return addView(std::move(copy));
+}
+
 Node* Builder::call(Call call, std::vector<Node*> operands, Type type) {
   return add({.op = Op::Call,
               .type = std::move(type),

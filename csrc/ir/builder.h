@@ -48,6 +48,13 @@ class Builder {
   Node* pad(Node* x, Node* fill, Sizes before, Sizes shape);
   Node* gather(Node* x, std::vector<int> dims, const std::vector<Node*>& indices, Sizes shape);
 
+  Node* scatter(Op op, Node* destination, Node* values, std::vector<int> dims,
+                const std::vector<Node*>& indices = {});
+  // Overwrites all of `destination`.
+  Node* overwrite(Node* destination, Node* values);
+  // The View or Reshape `view`, of another operand of the same shape.
+  Node* viewLike(const Node& view, Node* x);
+
   Node* call(Call call, std::vector<Node*> operands, Type type);
   Node* item(Node* tuple, int index, Type type);
 

@@ -46,6 +46,8 @@ struct Call {
   Effect effect = Effect::None;
   // The result may share storage with the first operand.
   bool aliases = false;
+  // It overwrites its first operand and, as a Scatter does, stands for the base of that.
+  bool writes = false;
   // The user asked for it to stay out of clusters.
   bool keep = false;
   // A library kernel chosen to do the work of the op that the node's origin names.

@@ -37,6 +37,12 @@ std::vector<Node*> Graph::nodesOf(Op op) const {
   return found;
 }
 
+std::vector<Node*> Graph::writes() const {
+  std::vector<Node*> found;
+  std::ranges::copy_if(nodes_, std::back_inserter(found), isWrite);
+  return found;
+}
+
 std::vector<std::vector<Node*>> Graph::users() const {
   std::vector<std::vector<Node*>> users(nodes_.size());
   for (Node* node : nodes_) {
@@ -96,11 +102,17 @@ Node* storageOf(Node* node) {
   }
 }
 
+bool overwritesInput(const Node* node) {
+  if (!isWrite(node)) return node->op == Op::Assign;
+  while (isWrite(node)) node = destinationOf(node);
+  return node->op == Op::Input;
+}
+
 bool hasEffect(const Node& node) {
-  if (node.body) return std::ranges::count(node.body->outputs, Op::Assign, &Node::op) > 0;
+  if (node.body) return std::ranges::any_of(node.body->outputs, overwritesInput);
   // An item of a barrier may be what defines a symbol.
   if (node.op == Op::Item) return node.input(0)->effect() == Effect::Barrier;
-  return node.op == Op::Assign || node.effect() != Effect::None;
+  return overwritesInput(&node) || node.effect() != Effect::None;
 }
 
 std::optional<Layout> derivedLayout(const Node& view) {

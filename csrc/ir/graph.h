@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/call.h"
@@ -41,6 +42,8 @@ struct Node {
   bool frozen = false;
   std::shared_ptr<const Call> call = nullptr;
   std::shared_ptr<const Graph> body = nullptr;
+  // Of a Fused node, by operand: why the kernel that makes it is another one, if a kernel does.
+  std::vector<std::string_view> whyApart = {};
 
   std::shared_ptr<const Origin> origin = nullptr;
   // For reading only; the printer makes names unique.
@@ -78,6 +81,8 @@ class Graph {
   const std::vector<Node*>& inputs() const { return inputs_; }
   size_t size() const { return nodes_.size(); }
   std::vector<Node*> nodesOf(Op op) const;
+  // The nodes that isWrite() holds for.
+  std::vector<Node*> writes() const;
   // By node id, with one entry per use. Being an output is not a use.
   std::vector<std::vector<Node*>> users() const;
   std::vector<Symbol> symbols() const;
@@ -99,6 +104,15 @@ class Graph {
 Node* baseOf(Node* node);
 // The node that owns the memory: like baseOf, but also through calls that return an alias.
 Node* storageOf(Node* node);
+// Whether it is a Scatter, or a call that does the work of one.
+inline bool isWrite(const Node* node) {
+  return node->kind() == OpKind::Scatter || (node->call && node->call->writes);
+}
+inline bool overwrites(const Node* node) { return node->op == Op::Assign || isWrite(node); }
+// What a write or an Assign overwrites.
+inline Node* destinationOf(const Node* write) { return baseOf(write->input(0)); }
+// Whether it overwrites an input of the graph, perhaps after other writes have.
+bool overwritesInput(const Node* node);
 // Whether running it does more than produce a value.
 bool hasEffect(const Node& node);
 // The layout that a View or Reshape has by virtue of its operand's.

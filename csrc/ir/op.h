@@ -26,6 +26,7 @@ enum class OpKind : uint8_t {
   Scan,
   Contraction,
   Write,
+  Scatter,
 };
 
 // How the ATen op of the same name picks its result dtype.
@@ -58,12 +59,12 @@ struct OpDef {
   // The result is Bool whatever the operands are.
   bool predicate = false;
   Cost cost = kCheap;
-  // What a reduction or scan combines with.
+  // What a reduction, scan or scatter combines with.
   std::optional<Op> combiner = std::nullopt;
   // The definition, on one element's operands. Integer results wrap to the dtype afterwards.
   double (*real)(const double* x) = nullptr;
   int64_t (*integer)(const int64_t* x) = nullptr;
-  // Builds vector instructions. Without it the VM calls the definition on each element.
+  // Builds vector instructions.
   vec::Function cpu = nullptr;
   // An expression over the operands {0}, {1} and {2}, given kernels/cuda.
   std::string_view cuda = {};

@@ -197,6 +197,8 @@ class Parser {
         call.effect = Effect::Barrier;
       } else if (in_.acceptWord("aliases")) {
         call.aliases = true;
+      } else if (in_.acceptWord("writes")) {
+        call.writes = true;
       } else if (in_.acceptWord("keep")) {
         call.keep = true;
       } else if (in_.acceptWord("because")) {

@@ -101,6 +101,7 @@ class Printer {
     if (call.effect == Effect::Ordered) out_ << " ordered";
     if (call.effect == Effect::Barrier) out_ << " barrier";
     if (call.aliases) out_ << " aliases";
+    if (call.writes) out_ << " writes";
     if (call.keep) out_ << " keep";
     if (!call.reason.empty()) out_ << " because " << quoted(call.reason);
     if (node.origin && !node.origin->line.empty()) out_ << " from " << quoted(node.origin->line);

@@ -66,6 +66,27 @@ Sizes denseStrides(const Sizes& shape, const std::vector<int>& order) {
   return strides;
 }
 
+bool hasDistinctAddresses(const Type& type) {
+  if (!type.layout) return false;
+  const Sizes& strides = type.layout->strides;
+  std::vector<int> dims = nonUnitDims(type.shape);
+  std::ranges::sort(dims, {}, [&](int dim) { return strides[dim].hint(); });
+  Size span = 1;
+  for (const int dim : dims) {
+    if (!provablyAtMost(span, strides[dim])) return false;
+    span = span + strides[dim] * (type.shape[dim] - 1);
+  }
+  return true;
+}
+
+bool liesAlike(const Type& a, const Type& b) {
+  if (a.shape != b.shape || !a.layout || !b.layout) return false;
+  return a.layout->offset == b.layout->offset &&
+         std::ranges::all_of(nonUnitDims(a.shape), [&](int dim) {
+           return a.layout->strides[dim] == b.layout->strides[dim];
+         });
+}
+
 // An insertion sort from the innermost dimension that steps over undecided pairs, as ATen's does.
 std::vector<int> dimensionOrder(const Sizes& shape, const std::vector<const Type*>& operands) {
   std::vector<int> order(shape.size());

@@ -50,6 +50,11 @@ struct Type {
 Sizes contiguousStrides(const Sizes& shape);
 // Gap-free strides, with `order` listing the dimensions from outermost to innermost.
 Sizes denseStrides(const Sizes& shape, const std::vector<int>& order);
+// Whether it has strides, under which no two elements provably share an address.
+bool hasDistinctAddresses(const Type& type);
+// Whether both have one shape, and their strides agree wherever a size is not 1.
+bool liesAlike(const Type& a, const Type& b);
+
 // The dimension order that eager gives a pointwise result: that of its first operand to have one.
 std::vector<int> dimensionOrder(const Sizes& shape, const std::vector<const Type*>& operands);
 

@@ -118,6 +118,18 @@ void verifyConcat(const Node& node) {
   }
 }
 
+// Of a Gather or a Scatter that runs over `shape`.
+void verifyIndices(const Node& node, int firstIndex, const Sizes& shape) {
+  const std::span indices = std::span(node.inputs).subspan(firstIndex);
+  expect(std::ssize(node.dims) == node.input(0)->rank(), "it needs a dim per source dimension");
+  for (const int dim : node.dims) expect(isIn(dim, -1, shape.size()), "a dim is out of range");
+  expect(std::ranges::count(node.dims, -1) == std::ssize(indices), "an index is missing");
+  for (const Node* index : indices) {
+    expect(index->dtype() == DType::I64 && broadcastsTo(index->shape(), shape),
+           "an index must be an i64 that broadcasts to it");
+  }
+}
+
 void verifyIndexMap(const Node& node) {
   expect(!node.inputs.empty(), "it needs an operand");
   const Node& source = *node.input(0);
@@ -139,14 +151,26 @@ void verifyIndexMap(const Node& node) {
     expect(node.input(1)->rank() == 0 && node.input(1)->dtype() == node.dtype(),
            "its fill is wrong");
   } else {
-    expect(node.dims.size() == sourceRank, "it needs a dim per source dimension");
-    for (const int dim : node.dims) expect(isIn(dim, -1, rank), "a dim is out of range");
-    expect(std::ranges::count(node.dims, -1) == std::ssize(node.inputs) - 1, "an index is missing");
-    for (const Node* index : std::span(node.inputs).subspan(1)) {
-      expect(index->dtype() == DType::I64 && broadcastsTo(index->shape(), node.shape()),
-             "an index must be an i64 that broadcasts to it");
-    }
+    verifyIndices(node, 1, node.shape());
   }
+}
+
+void verifyWrite(const Node& node) {
+  expect(!node.inputs.empty() && node.input(0)->type.layout, "its destination has no strides");
+  expect(node.type == destinationOf(&node)->type, "its type is not that of its base");
+}
+
+void verifyScatter(const Node& node) {
+  expect(node.inputs.size() >= 2, "it needs a destination and values");
+  verifyWrite(node);
+  const Node& values = *node.input(1);
+  expect(values.dtype() == node.dtype(), "it changes the dtype");
+  verifyIndices(node, 2, values.shape());
+  if (node.op != Op::Scatter) verifyDomain(node.op, node.dtype());
+  if (node.inputs.size() > 2) return;
+  expect(node.op == Op::Scatter, "it combines, and needs an index");
+  for (int dim = 0; dim < values.rank(); ++dim)
+    expect(std::ranges::count(node.dims, dim) > 0, "its values meet, and it needs an index");
 }
 
 void verifyReduction(const Node& node) {
@@ -186,6 +210,7 @@ void verifyNode(const Node& node) {
   expect(!node.type.layout || node.type.layout->strides.size() == node.shape().size(),
          "it needs one stride per dimension");
   expect(!node.type.isTensor() || node.type.layout || def.kind == OpKind::View, "it has no layout");
+  if (node.call && node.call->writes) verifyWrite(node);
   if (def.kind == OpKind::Structure) return verifyStructure(node);
 
   expect(node.type.isTensor(), "a primitive must be a tensor");
@@ -201,6 +226,8 @@ void verifyNode(const Node& node) {
       return verifyReduction(node);
     case OpKind::Contraction:
       return verifyContraction(node);
+    case OpKind::Scatter:
+      return verifyScatter(node);
     case OpKind::Write:
       expect(node.input(0)->op == Op::Input, "its destination must be an input");
       return expect(node.input(1)->dtype() == node.input(0)->dtype() &&

@@ -8,7 +8,7 @@ namespace gk {
 struct Prices {
   // Of a load or store, or of anything else that is no arithmetic.
   int access = kCheap;
-  // The lanes that take turns where an instruction has no vector form; 1 if each is a thread.
+  // The lanes that take turns in a scan; 1 if each is a thread.
   int serialLanes = 1;
 };
 

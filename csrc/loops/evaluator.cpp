@@ -52,6 +52,27 @@ ValueId Evaluator::reduce(const Node* reduction, const Placement& operand) {
   return value;
 }
 
+void Evaluator::scatter(const Node* write, const Placement& placement) {
+  const Node *values = write->input(1), *base = destinationOf(write);
+  if (!fragment_.isInMemory(base)) failed_ = true;
+  const Point* point = pointAt(placement);
+  const Layout& layout = *write->input(0)->type.layout;
+  Coordinate address{space_.constant(layout.offset - base->type.layout->offset)};
+  auto index = write->inputs.begin() + 1;
+  for (size_t d = 0; d < write->dims.size(); ++d) {
+    const int dim = write->dims[d];
+    addScaled(address,
+              dim >= 0 ? point->coordinates[dim]
+                       : Coordinate{space_.constant(0), broadcastAt(*++index, values, point)},
+              layout.strides[d]);
+  }
+  const ValueId value = at(values, point);
+  if (write->inputs.size() == 2)
+    return builder_.store(Instr::Kind::Store, base->id, write->dtype(), address.affine, value);
+  const ValueId offset = address.dynamic != kNoValue ? address.dynamic : valueOf(Size(0));
+  builder_.scatter(write->op, base->id, address.affine, offset, value);
+}
+
 // The tensor in memory that `node` is, or is a strided view of.
 const Node* Evaluator::memoryBehind(const Node* node) const {
   if (!node->type.layout) return nullptr;
@@ -117,6 +138,7 @@ ValueId Evaluator::broadcastAt(const Node* operand, const Node* user, const Poin
 ValueId Evaluator::compute(const Node* node, const Point* point) {
   if (isEmpty(node)) return builder_.constant(int64_t{0}, node->dtype());
   if (const Node* memory = memoryBehind(node)) return load(node, memory, *point);
+  if (isWrite(node)) return fail(node);
   switch (node->op) {
     case Op::Constant:
       return builder_.constant(node->value, node->dtype());

@@ -22,6 +22,8 @@ class Evaluator {
   ValueId evaluate(const Node* node, const Placement& placement);
   // The same for a reduction, whose operand goes at `operand`.
   ValueId reduce(const Node* reduction, const Placement& operand);
+  // Adds the store of a Scatter node, whose values go at `placement`.
+  void scatter(const Node* write, const Placement& placement);
   // A reduction or contraction does not fit, the budget is spent, or the space must split first.
   bool failed() const { return failed_ || space_.wantsSplit(); }
 

@@ -10,7 +10,28 @@ namespace gk {
 namespace {
 
 const Node* memoryOf(const Node* result) {
-  return result->op == Op::Assign ? result->input(0) : result;
+  return overwrites(result) ? destinationOf(result) : result;
+}
+
+// The tensor whose elements are stored.
+const Node* valuesOf(const Node* result) { return isWrite(result) ? result->input(1) : result; }
+
+bool hasIndices(const Node* result) { return isWrite(result) && result->inputs.size() > 2; }
+
+// The dimensions of a scatter's values along which they may meet.
+std::vector<int> meetingDims(const Node* scatter) {
+  std::vector<int> dims;
+  for (int dim = 0; dim < valuesOf(scatter)->rank(); ++dim) {
+    if (std::ranges::count(scatter->dims, dim) == 0) dims.push_back(dim);
+  }
+  return dims;
+}
+
+bool scattersAlone(const LoopNest& nest) {
+  using enum Instr::Kind;
+  const auto scatters = std::ranges::count(nest.body, Scatter, &Instr::kind);
+  return scatters == 0 || (scatters == 1 && !nest.has(Reduce) && !nest.has(Scan) &&
+                           !nest.has(StoreSum) && !nest.has(Contract));
 }
 
 // The sum that `result` only stores, perhaps rounded and with its dimensions rearranged.
@@ -91,28 +112,30 @@ class Attempt {
     if (reduction) {
       evaluator_.reduce(reduction, anchorPlacement(reduction->input(0)));
     } else {
-      storeAt(rest.back(), anchorPlacement(rest.back()));
+      storeAt(rest.back(), anchorPlacement(valuesOf(rest.back())));
       rest = rest.first(rest.size() - 1);
     }
     return std::ranges::all_of(rest, [&](const Node* result) {
-      return !evaluator_.failed() && (storeAcrossRows(result) || store(result));
+      return !evaluator_.failed() && !hasIndices(result) &&
+             (storeAcrossRows(result) || store(result));
     });
   }
 
-  void storePart(const Node* result, const Node* part, int dim, const Size& start) {
+  void storePart(const Node* result, const Node* part, const Sizes& starts) {
     Placement placement = anchorPlacement(part);
     const ValueId value = evaluator_.evaluate(part, placement);
-    placement[dim]->offset = start;
+    for (int dim = 0; dim < part->rank(); ++dim) placement[dim]->offset = starts[dim];
     write(Instr::Kind::Store, result, placement, value);
   }
 
   std::optional<LoopNest> finish() const {
     if (evaluator_.failed()) return std::nullopt;
     LoopNest nest = builder_.finish();
-    if (!hasSeparableContractions(nest)) return std::nullopt;
+    if (!hasSeparableContractions(nest) || !scattersAlone(nest)) return std::nullopt;
     for (const Node* result : fragment_.results) {
       const int destination = memoryOf(result)->id;
-      if (result->op == Op::Assign && !canOverwrite(nest, destination, destination))
+      const bool isRead = std::ranges::count(nest.body, destination, &Instr::buffer) > 1;
+      if (memoryOf(result) != result && isRead && !canOverwrite(nest, destination, destination))
         return std::nullopt;
     }
     return nest;
@@ -146,6 +169,7 @@ class Attempt {
   }
 
   void storeAt(const Node* result, const Placement& placement) {
+    if (isWrite(result)) return evaluator_.scatter(result, placement);
     write(Instr::Kind::Store, result, placement, evaluator_.evaluate(result, placement));
   }
 
@@ -160,10 +184,11 @@ class Attempt {
   }
 
   bool store(const Node* result) {
-    auto placement = place(result, space_.kept());
+    const Node* values = valuesOf(result);
+    auto placement = place(values, space_.kept());
     if (!placement)
       placement = place(
-          result, followsRowContraction(result) ? space_.kept() | space_.terms() : space_.all());
+          values, followsRowContraction(result) ? space_.kept() | space_.terms() : space_.all());
     if (placement) storeAt(result, *placement);
     return placement.has_value();
   }
@@ -213,36 +238,47 @@ const Node* loneConcat(const Fragment& fragment) {
   return fragment.results.size() == 1 && node->op == Op::Concat ? node : nullptr;
 }
 
-std::optional<std::vector<LoopNest>> lowerParts(const Fragment& fragment, const Node* concat) {
-  const int dim = concat->dims[0];
-  std::vector<LoopNest> nests;
-  const Sizes terms = termsOf(fragment);
-  Size start = 0;
-  for (const Node* part : concat->inputs) {
-    if (part->shape()[dim] == 0) continue;
-    auto nest = buildNest(fragment, Space(part->shape(), {}, terms), [&](Attempt& attempt) {
-      attempt.storePart(fragment.results[0], part, dim, start);
-      return true;
-    });
-    if (!nest) return std::nullopt;
-    nests.push_back(std::move(*nest));
-    start = start + part->shape()[dim];
+// Adds the nests that store `part` at `starts`: one, unless it is a concatenation itself.
+bool lowerParts(const Fragment& fragment, const Node* part, Sizes starts,
+                std::vector<LoopNest>& nests) {
+  if (part->op == Op::Concat && !fragment.isInMemory(part)) {
+    const int dim = part->dims[0];
+    for (const Node* inner : part->inputs) {
+      if (inner->shape()[dim] != 0 && !lowerParts(fragment, inner, starts, nests)) return false;
+      starts[dim] = starts[dim] + inner->shape()[dim];
+    }
+    return true;
   }
-  return nests;
+  auto nest =
+      buildNest(fragment, Space(part->shape(), {}, termsOf(fragment)), [&](Attempt& attempt) {
+        attempt.storePart(fragment.results[0], part, starts);
+        return true;
+      });
+  if (nest) nests.push_back(std::move(*nest));
+  return nest.has_value();
 }
 
 }  // namespace
 
 std::optional<std::vector<LoopNest>> lowerFragment(const Fragment& whole) {
   Fragment fragment = whole;
-  std::erase_if(fragment.results, [](const Node* result) { return result->type.numel() == 0; });
+  std::erase_if(fragment.results,
+                [](const Node* result) { return valuesOf(result)->type.numel() == 0; });
   if (fragment.results.empty()) return std::vector<LoopNest>{};
-  if (const Node* concat = loneConcat(fragment)) return lowerParts(fragment, concat);
+  if (const Node* concat = loneConcat(fragment)) {
+    std::vector<LoopNest> nests;
+    if (!lowerParts(fragment, concat, Sizes(concat->rank()), nests)) return std::nullopt;
+    return nests;
+  }
+  std::ranges::stable_partition(fragment.results, std::not_fn(hasIndices));
+  const Node* last = fragment.results.back();
 
   const Node* reduction = findAnchor(fragment);
+  if (reduction && hasIndices(last)) return std::nullopt;
   const Sizes terms = termsOf(fragment);
   Space space = reduction ? Space(reduction->input(0)->shape(), reduction->dims, terms)
-                          : Space(fragment.results.back()->shape(), {}, terms);
+                          : Space(valuesOf(last)->shape(),
+                                  isWrite(last) ? meetingDims(last) : std::vector<int>{}, terms);
   auto nest = buildNest(fragment, std::move(space),
                         [&](Attempt& attempt) { return attempt.storeResults(reduction); });
   if (!nest) return std::nullopt;

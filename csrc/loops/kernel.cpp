@@ -15,8 +15,8 @@ bool touches(const LoopNest& nest, int buffer) {
 }
 
 std::string textOf(const Instr& instr) {
-  constexpr std::array kKindNames{"constant", "index",    "below_zero",   "load",  "",         "",
-                                  "",         "contract", "contract_row", "store", "store_sum"};
+  constexpr std::array kKindNames{"constant", "index",    "below_zero",   "load",  "",          "",
+                                  "",         "contract", "contract_row", "store", "store_sum", ""};
   std::string text = kKindNames[static_cast<size_t>(instr.kind)];
   if (text.empty()) text = defOf(instr.op).name;
   if (instr.kind == Kind::Constant) text += " " + toText(instr.value);

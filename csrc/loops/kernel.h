@@ -40,7 +40,17 @@ struct Instr {
     // buffer[index] = the sum of operand 0 over all rows, cast to the buffer's dtype. The index
     // has reduced axes only, and there is at least one row.
     StoreSum,
+    // buffer[index + operand 1] = operand 0, combined with what is there as `op` says. No two rows
+    // share an address, and a row's elements arrive in row-major order. A nest has one at most,
+    // and then combines nothing else. It is for the CPU alone.
+    Scatter,
   };
+
+  bool isStore() const { return kind == Kind::Store || kind == Kind::Scatter; }
+  // What a Load or Scatter adds to its index, if anything.
+  ValueId offset() const {
+    return kind == Kind::Load ? operands[0] : kind == Kind::Scatter ? operands[1] : kNoValue;
+  }
 
   Kind kind;
   DType dtype;
@@ -66,6 +76,8 @@ struct LoopNest {
   // The greatest depth; 0 without reductions.
   int maxDepth() const;
   bool has(Instr::Kind kind) const;
+  // Whether a row's elements must be taken in order.
+  bool isOrdered() const { return has(Instr::Kind::Scan) || has(Instr::Kind::Scatter); }
 };
 
 struct Buffer {
@@ -92,8 +104,8 @@ bool canOverwrite(const Kernel& kernel, int read, int written);
 bool canOverwrite(const LoopNest& nest, int read, int written);
 
 // The geometry to schedule for a call, given the nest's geometry with its sizes evaluated. Axes of
-// extent 1 are gone, the rest of each group is ordered by stride with the fastest last (a scan's
-// reduced axes keep their order), and neighbours that every index walks as one are merged. Either
+// extent 1 are gone, the rest of each group is ordered by stride with the fastest last (but for an
+// ordered nest's reduced axes), and neighbours that every index walks as one are merged. Either
 // group may end up with no axes. Extents may be 0, and strides 0 or negative.
 Geometry normalize(const Kernel& kernel, const LoopNest& nest, Geometry geometry);
 

@@ -115,9 +115,22 @@ void NestBuilder::store(Kind kind, int buffer, DType dtype, const Affine& index,
                                .index = intern(index)}));
 }
 
+void NestBuilder::scatter(Op op, int buffer, const Affine& index, ValueId offset, ValueId x) {
+  stores_.push_back({.kind = Kind::Scatter,
+                     .dtype = values_[x].dtype,
+                     .op = op,
+                     .operands = {x, offset, kNoValue},
+                     .buffer = buffer,
+                     .index = intern(index),
+                     .perElement = space_.reduced() != 0});
+}
+
 LoopNest NestBuilder::finish() const {
   std::vector<bool> isLive(values_.size());
-  for (const Instr& store : stores_) isLive[store.operands[0]] = true;
+  for (const Instr& store : stores_) {
+    isLive[store.operands[0]] = true;
+    if (store.offset() != kNoValue) isLive[store.offset()] = true;
+  }
   for (auto value = std::ssize(values_) - 1; value >= 0; --value) {
     for (const ValueId operand : values_[value].operands) {
       if (isLive[value] && operand != kNoValue) isLive[operand] = true;

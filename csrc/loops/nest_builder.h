@@ -26,6 +26,8 @@ class NestBuilder {
   ValueId contract(Instr::Kind kind, ValueId a, ValueId b);
   void store(Instr::Kind kind, int buffer, DType dtype, const Affine& index, ValueId x);
 
+  void scatter(Op op, int buffer, const Affine& index, ValueId offset, ValueId x);
+
   // Without whatever no store needs.
   LoopNest finish() const;
 

@@ -68,7 +68,7 @@ Geometry normalize(const Kernel& kernel, const LoopNest& nest, Geometry geometry
   Geometry result;
   mergeGroup(0, geometry.keptRank, false, result.extents);
   result.keptRank = result.rank();
-  mergeGroup(geometry.keptRank, geometry.rank(), nest.has(Instr::Kind::Scan), result.extents);
+  mergeGroup(geometry.keptRank, geometry.rank(), nest.isOrdered(), result.extents);
   mergeGroup(geometry.rank(), geometry.axisCount(), false, result.terms);
   std::vector<int64_t> strides;
   for (Index& index : geometry.indices) {

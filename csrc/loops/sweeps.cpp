@@ -15,7 +15,7 @@ std::vector<SweepPlan> groupSinks(std::span<const Instr> body, bool storesLast) 
     const Instr& instr = body[id];
     if (instr.kind == Kind::Reduce) {
       byDepth[instr.depth - 1].sinks.push_back(id);
-    } else if (instr.kind == Kind::StoreSum || (instr.kind == Kind::Store && instr.perElement)) {
+    } else if (instr.kind == Kind::StoreSum || (instr.isStore() && instr.perElement)) {
       SweepPlan& earliest = byDepth[instr.depth];
       (storesLast ? postponed : earliest.sinks).push_back(id);
     }

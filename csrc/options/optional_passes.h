@@ -6,17 +6,23 @@ namespace gk {
 
 // All that enable_pass and disable_pass can name, as "stage.pass". Any other pass always runs.
 inline constexpr std::string_view kOptionalPasses[] = {
-    // These two are in torch_gk/_pregrad, since they must run before AOTAutograd differentiates.
+    // These are in torch_gk/_pregrad, since they must run before AOTAutograd differentiates.
     "pregrad.simplify_masks",
+    "pregrad.keep_byte_resizing",
     "pregrad.split_log_softmax",
+    "pregrad.recompute_gathers",
+    // This is in torch_gk/_mutations.py, since it reads the arguments of a Python operator.
+    "transcribe.undo_copies",
     "library.fold_batch_norm",
     "library.channels_last",
     "library.route",
     "library.pack",
+    "expand.compose_writes",
     "expand.drop_copies",
     "simplify.relax_precision",
     "simplify.simplify",
     "simplify.cse",
+    "simplify.write_in_place",
     "fusion.merge",
     "fusion.stitch",
     "fusion.recompute",

@@ -2,6 +2,8 @@
 
 #include "passes/copies.h"
 #include "passes/cse.h"
+#include "passes/in_place.h"
+#include "passes/nested_writes.h"
 #include "passes/simplify.h"
 
 namespace gk {
@@ -13,13 +15,15 @@ GraphOptimizer makeOptimizer(const Options& options, std::vector<PassManager> fi
   optimizer.add(
       {"expand",
        {{"expand", [=](Graph& graph) { return expand(graph, options, rules, libraries); }},
+        {"compose_writes", composeWrites},
         {"drop_copies", dropUnobservedCopies}}});
   const bool on = options.optLevel > 0;
   optimizer.add(
       {"simplify",
        {{"simplify", simplify, on},
         {"relax_precision", relaxPrecision, on && options.precision == Options::Precision::Fast},
-        {"cse", mergeCommonSubexpressions, on}}});
+        {"cse", mergeCommonSubexpressions, on},
+        {"write_in_place", writeInPlace, on}}});
   return optimizer;
 }
 

@@ -33,6 +33,7 @@ std::vector<bool> findEscaping(const Graph& graph) {
     const Node& node = *graph.nodes()[id];
     const bool sharesStorage = node.kind() == OpKind::View || node.op == Op::Item;
     const bool exposes = node.call && (node.call->aliases || node.effect() == Effect::Barrier);
+    if (isWrite(&node)) escapes[node.input(0)->id] = true;
     if (exposes || (sharesStorage && escapes[id])) {
       for (const Node* input : node.inputs) escapes[input->id] = true;
     }

@@ -14,8 +14,8 @@ using Rule = std::function<Node*(Builder&, const Node& node)>;
 // The old nodes are used up on the way. Returns whether the rule replaced anything.
 bool rewrite(Graph& graph, const Rule& rule);
 
-// By node id: whether code outside the graph may hold, alias or mutate the node's storage. Two such
-// tensors must stay two, however equal they are.
+// By node id: whether a write overwrites the node's storage, or code outside the graph may hold,
+// alias or mutate it. Two such tensors must stay two, however equal they are.
 std::vector<bool> findEscaping(const Graph& graph);
 
 }  // namespace gk

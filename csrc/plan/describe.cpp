@@ -39,7 +39,7 @@ StepDescription boxOfCall(const Node& node) {
   const bool onHost = call.target.starts_with("py.") || call.target.starts_with("aten.sym_") ||
                       call.target == "aten._assert_scalar.default";
   StepDescription box{onHost ? Kind::Host : Kind::Fallback,
-                      call.standsIn ? node.origin->op : call.target};
+                      call.standsIn || call.writes ? node.origin->op : call.target};
   if (!onHost) box.reason = call.reason;
   addOrigins(box, {&node});
   return box;
@@ -65,7 +65,7 @@ void addTypes(StepDescription& box, const Step& step) {
 
 // The elements that one load or store touches.
 int64_t elementsOf(const Instr& access, const Geometry& geometry) {
-  const bool gathers = access.kind == Instr::Kind::Load && access.operands[0] != kNoValue;
+  const bool gathers = access.offset() != kNoValue;
   const int gatheredAxes = access.perElement ? geometry.rank() : geometry.keptRank;
   int64_t elements = 1;
   for (int axis = 0; axis < geometry.rank(); ++axis) {
@@ -96,7 +96,15 @@ Description describe(const Plan& plan,
     for (const Result& result : step.results) {
       if (result.target != kNoRegister) boxOfRegister[result.target] = std::ssize(boxes);
     }
-    if (step.kind == Step::Kind::Kernel) complete(step, box);
+    if (step.kind == Step::Kind::Kernel) {
+      for (size_t i = 0; i < step.operands.size(); ++i) {
+        int& source = boxOfRegister[step.operands[i]];
+        const bool isExplained = i < step.node->whyApart.size() && !step.node->whyApart[i].empty();
+        if (isExplained) box.apart.emplace(source, step.node->whyApart[i]);
+        if (plan.kernels[step.kernel].kernel->buffers[i].written) source = std::ssize(boxes);
+      }
+      complete(step, box);
+    }
     boxes.push_back(std::move(box));
   }
   return boxes;

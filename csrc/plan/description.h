@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct StepDescription {
   std::vector<std::string> lines = {};
   // Why a fallback is not fused.
   std::string reason = {};
+  // Of a kernel: the kernels among its inputs, and why each is not part of it.
+  std::map<int, std::string> apart = {};
   // Of a kernel, once it has been scheduled.
   std::string schedule = {}, source = {};
   int64_t bytesMoved = 0;

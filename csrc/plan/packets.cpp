@@ -109,6 +109,10 @@ class StepBuilder {
     }
   }
 
+  void noteWritten(Register value) {
+    if (value < std::ssize(plan_.graph.inputs())) plan_.assigned.push_back(value);
+  }
+
   void addCall(const Node& node) {
     Step step{.kind = Step::Kind::Call, .node = &node, .packet = isPacketOp(node.call->target)};
     for (const Node* operand : node.inputs) {
@@ -119,6 +123,7 @@ class StepBuilder {
         step.operands.push_back(materialize(*operand));
       }
     }
+    if (isWrite(&node)) noteWritten(registerOf(*destinationOf(&node)));
     addExternal(std::move(step), node.effect() == Effect::Barrier);
     addItemsOf(node, node.effect() == Effect::Barrier);
   }
@@ -156,11 +161,11 @@ class StepBuilder {
     for (const Node* operand : node.inputs) step.operands.push_back(materialize(*operand));
     std::vector<Register> values;
     for (const Node* output : node.body->outputs) {
-      if (output->op == Op::Assign) {
+      if (overwritesInput(output)) {
         const std::vector<Node*>& parameters = node.body->inputs();
-        const auto destination = std::ranges::find(parameters, output->input(0));
+        const auto destination = std::ranges::find(parameters, destinationOf(output));
         values.push_back(step.operands[destination - parameters.begin()]);
-        plan_.assigned.push_back(values.back());
+        noteWritten(values.back());
         step.results.push_back({kNoRegister, &output->type});
       } else {
         values.push_back(plan_.registerCount++);

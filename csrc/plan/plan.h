@@ -58,7 +58,7 @@ struct Step {
   // Null for Return.
   const Node* node;
   std::vector<Register> operands = {};
-  // A kernel has one per body output, with kNoRegister as the target of an Assign.
+  // A kernel has one per body output, with kNoRegister as the target of one written in place.
   std::vector<Result> results = {};
   // Whether the shape arithmetic that feeds it is part of its infer, instead of steps of its own.
   bool packet = false;
@@ -129,7 +129,7 @@ struct Plan {
   // The inputs first and Return last.
   std::vector<Step> steps;
   std::vector<PlannedKernel> kernels;
-  // The inputs that kernels write.
+  // The inputs that are written in place.
   std::vector<Register> assigned;
   std::vector<Link> links;
   std::vector<Segment> segments;

@@ -28,6 +28,7 @@ void bindProgram(py::module_& module) {
       .def_readonly("positions", &StepDescription::positions)
       .def_readonly("lines", &StepDescription::lines)
       .def_readonly("reason", &StepDescription::reason)
+      .def_readonly("apart", &StepDescription::apart)
       .def_readonly("schedule", &StepDescription::schedule)
       .def_readonly("source", &StepDescription::source)
       .def_readonly("bytes_moved", &StepDescription::bytesMoved)

@@ -3,14 +3,35 @@
 namespace gk::vec {
 namespace {
 
-// The quotient of two i32s is exact in f64.
-Value narrowQuotient(Value a, Value b) {
-  return select(b == 0, 0, convert(convert(a, Type::F64) / convert(b, Type::F64), Type::I32));
-}
+constexpr int kDeepestLook = 4;
+// Horner's rule waits for each step, which a longer polynomial cannot hide.
+constexpr size_t kLongestChain = 12, kLeadingTerms = 4;
 
-int64_t wideQuotient(const int64_t* x) {
-  if (x[1] == -1) return static_cast<int64_t>(0 - static_cast<uint64_t>(x[0]));
-  return x[1] == 0 ? 0 : x[0] / x[1];
+// Whether its low 16 bits are known to be 0.
+bool fitsBFloat(Value x, int depth) {
+  Builder& builder = x.builder();
+  const Instruction& source = builder[x];
+  const auto operand = [&](int i) { return Value(builder, source.operands[i], x.type()); };
+  const auto fits = [&](int i) { return depth > 0 && fitsBFloat(operand(i), depth - 1); };
+  switch (source.code) {
+    case Code::Constant:
+      return (source.bits & UINT16_MAX) == 0;
+    case Code::ShiftLeft:
+      return builder[operand(1)].code == Code::Constant && builder[operand(1)].bits == 16;
+    case Code::And:
+      return fits(0) || fits(1);
+    case Code::Or:
+    case Code::Xor:
+    case Code::Larger:
+    case Code::Smaller:
+    case Code::Maximum:
+    case Code::Minimum:
+      return fits(0) && fits(1);
+    case Code::Select:
+      return fits(1) && fits(2);
+    default:
+      return false;
+  }
 }
 
 }  // namespace
@@ -25,19 +46,6 @@ Value copySign(Value magnitude, Value sign) {
 
 Value isNegative(Value x) { return x.as(isWide(x.type()) ? Type::I64 : Type::I32) < 0; }
 
-Value truncDiv(Value a, Value b) {
-  if (a.type() == Type::I32) return narrowQuotient(a, b);
-  const Value operands[] = {a, b};
-  const Value large = ((abs(a) | abs(b)) >> 31) != 0;
-  const Value narrow = narrowQuotient(convert(a, Type::I32), convert(b, Type::I32));
-  return select(large, call({.integer = wideQuotient}, operands, 2, large),
-                convert(narrow, Type::I64));
-}
-
-Value truncMod(Value a, Value b) {
-  return isFloat(a.type()) ? Value() : select(b == 0, 0, a - truncDiv(a, b) * b);
-}
-
 // SplitMix64. Its last step only changes bits below the 24 that are used.
 Value uniform(Value seed, Value counter) {
   Value z = seed + counter * seed.withBits(0x9e3779b97f4a7c15);
@@ -47,6 +55,7 @@ Value uniform(Value seed, Value counter) {
 }
 
 Value roundToBFloat(Value x) {
+  if (fitsBFloat(x, kDeepestLook)) return x;
   const Value bits = x.as(Type::I32);
   const Value rounded = (bits + 0x7fff + (bits >> 16 & 1)) & bits.withBits(0xffff0000);
   return select(x != x, x.withBits(0x7fc00000),
@@ -55,7 +64,14 @@ Value roundToBFloat(Value x) {
 
 Value polynomial(Value x, const std::vector<double>& coefficients) {
   Value sum = x.like(coefficients.back());
-  for (size_t i = coefficients.size() - 1; i-- > 0;) sum = fma(sum, x, coefficients[i]);
+  size_t left = coefficients.size() - 1;
+  if (coefficients.size() > kLongestChain) {
+    std::array<std::vector<double>, 2> halves;
+    for (size_t i = left = kLeadingTerms; i < coefficients.size(); ++i)
+      halves.at(i % 2).push_back(coefficients[i]);
+    sum = fma(polynomial(x * x, halves[1]), x, polynomial(x * x, halves[0]));
+  }
+  for (size_t i = left; i-- > 0;) sum = fma(sum, x, coefficients[i]);
   return sum;
 }
 

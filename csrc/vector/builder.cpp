@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <utility>
 
 #include "support/hash.h"
 
@@ -38,6 +39,15 @@ bool isNumber(Value x) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   return isFloat(x.type()) && source.code == Code::Constant &&
          (source.bits & ~signBit(x.type())) <= bitsOf(x.type(), kInfinity);
+}
+
+// As an i32, if it is an i64 that is known to fit one.
+Value narrowed(Value x) {
+  if (isWidenedInteger(x)) return convert(x, Type::I32);
+  const Instruction source = x.builder()[x];
+  const bool fits = x.type() == Type::I64 && source.code == Code::Constant &&
+                    std::in_range<int32_t>(static_cast<int64_t>(source.bits));
+  return fits ? x.builder().constant(Type::I32, source.bits) : Value();
 }
 
 }  // namespace
@@ -122,6 +132,14 @@ Value apply(Code code, Operand a, Operand b) {
   const Value left = a.beside(b);
   const Value right = b.beside(a);
   if (left.type() == Type::Mask) return applyToMasks(code, left, right);
+  if (isComparison(code) && narrowed(left) && narrowed(right))
+    return apply(code, narrowed(left), narrowed(right));
+  // AVX2 cannot multiply i64s, and strides are often powers of two.
+  const Instruction factor = right.builder()[right];
+  if (code == Code::Mul && left.type() == Type::I64 && factor.code == Code::Constant &&
+      std::has_single_bit(factor.bits)) {
+    return left << std::countr_zero(factor.bits);
+  }
   // The plain instructions pass on a NaN in their second operand.
   if (code == Code::Maximum && isNumber(left)) code = Code::Larger;
   if (code == Code::Minimum && isNumber(left)) code = Code::Smaller;
@@ -148,17 +166,19 @@ Value select(Value mask, Operand yes, Operand no) {
                              .operands = {mask.id(), first.id(), second.id()}});
 }
 
+bool isWidenedInteger(Value a) {
+  const Instruction& source = a.builder()[a];
+  return source.code == Code::Convert && source.operandType == Type::I32 &&
+         source.type == Type::I64 && a.type() == Type::I64;
+}
+
 Value convert(Value a, Type to) {
   Builder& builder = a.builder();
   if (a.type() == to) return a;
   if (to == Type::Mask) return a != 0;
   if (a.type() == Type::Mask) return select(a, builder.constant(to, bitsOf(to, 1)), 0);
   // Indices are widened i32s wherever they fit, and convert faster from there.
-  const Instruction& source = builder[a];
-  if (source.code == Code::Convert && source.operandType == Type::I32 && source.type == a.type() &&
-      a.type() == Type::I64) {
-    return convert({builder, source.operands[0], Type::I32}, to);
-  }
+  if (isWidenedInteger(a)) return convert({builder, builder[a].operands[0], Type::I32}, to);
   return builder.add({.code = Code::Convert,
                       .type = to,
                       .operandType = a.type(),

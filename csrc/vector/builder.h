@@ -92,6 +92,8 @@ Value operator-(Value a);
 // a * b + c, rounded once.
 Value fma(Value a, Operand b, Operand c);
 Value select(Value mask, Operand yes, Operand no);
+// Whether it is an i64 that was converted from an i32.
+bool isWidenedInteger(Value a);
 // A mask converts to 0 or 1, and a number to whether it is nonzero.
 Value convert(Value a, Type to);
 // `function` of the first `arity` operands, one lane at a time; given a mask, only in its lanes.

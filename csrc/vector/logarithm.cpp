@@ -23,8 +23,26 @@ Value logNearOne(Value f) {
   return fma(s, z * polynomial(z, series) - f, f);
 }
 
-// For a positive, finite x. The mantissa is taken in [sqrt(1/2), sqrt(2)).
+// For a positive, finite x.
 Logarithm split(Value x) {
+  const auto [exponent, mantissa] = binadeOf(x);
+  return {exponent, logNearOne(mantissa - 1)};
+}
+
+Value withSpecialValues(Value x, Value logarithm) {
+  const Value notPositive = select(x == 0, x.like(-kInfinity), kNan);
+  return select(x > 0, select(x == kInfinity, x, logarithm), notPositive);
+}
+
+// log(a + sqrt(a^2 +- 1)), given that sum less 1. Before the square can overflow, the root is a.
+Value logOfSumWithRoot(Value a, Value excess) {
+  const Value isLarge = a > 0x1p60;
+  return log1p(select(isLarge, a, excess)) + select(isLarge, a.like(std::numbers::ln2), 0);
+}
+
+}  // namespace
+
+Binade binadeOf(Value x) {
   const Type type = x.type();
   const bool wide = isWide(type);
   const Type integer = wide ? Type::I64 : Type::I32;
@@ -38,15 +56,8 @@ Logarithm split(Value x) {
       bits + bits.withBits(bitsOf(type, 1) - bitsOf(type, std::numbers::sqrt2 / 2));
   const Value mantissa = (shifted & bits.withBits((uint64_t{1} << fractionBits) - 1)) + lowest;
   const Value biased = convert(convert(shifted >> fractionBits, Type::I32), type);
-  return {biased - select(subnormal, x.like(bias + 64), bias), logNearOne(mantissa.as(type) - 1)};
+  return {biased - select(subnormal, x.like(bias + 64), bias), mantissa.as(type)};
 }
-
-Value withSpecialValues(Value x, Value logarithm) {
-  const Value notPositive = select(x == 0, x.like(-kInfinity), kNan);
-  return select(x > 0, select(x == kInfinity, x, logarithm), notPositive);
-}
-
-}  // namespace
 
 Value log(Value x) {
   const auto [exponent, rest] = split(x);
@@ -76,28 +87,14 @@ Value log1p(Value x) {
   return select(u == 1, x, withSpecialValues(u, sum));
 }
 
-Value pow(Value x, Value y) {
-  const Value power = inDouble([](Value a, Value b) { return exp(b * log(a)); }, abs(x), y);
-  if (!power) return {};
-  const Value magnitude =
-      select((y == 0) | (x == 1) | ((x == -1) & (abs(y) == kInfinity)), 1, power);
-  const Value whole = apply(Code::Trunc, y) == y;
-  const Value odd = whole & (apply(Code::Trunc, y * 0.5) != y * 0.5);
-  const Value undefined = ~whole & (x < 0) & (x > -kInfinity);
-  return select(undefined, kNan, select(odd & isNegative(x), -magnitude, magnitude));
-}
-
 Value asinh(Value x) {
-  const auto formula = [](Value wide) {
-    const Value a = abs(wide);
-    return copySign(select(a < 0x1p-14, a, log(a + sqrt(fma(a, a, 1)))), wide);
-  };
-  return inDouble(formula, x);
+  const Value a = abs(x), square = a * a;
+  return copySign(logOfSumWithRoot(a, a + square / (1 + sqrt(square + 1))), x);
 }
 
 Value acosh(Value x) {
-  return inDouble(
-      [](Value wide) { return select(wide < 1, kNan, log(wide + sqrt(fma(wide, wide, -1)))); }, x);
+  const Value t = x - 1;
+  return select(x < 1, kNan, logOfSumWithRoot(x, t + sqrt(fma(t, t, t + t))));
 }
 
 Value atanh(Value x) {

@@ -70,7 +70,9 @@ struct Instruction {
   // An Accumulate or Reduce that adds f64s, and adds what each addition to a total rounds off to
   // the next stream. A Reduce does not so correct its groups of four, nor the folding of its lanes.
   bool compensated = false;
-  // The same in every column of a row.
+  // An Accumulate whose stream has room for whole vectors, where lanes past the row do no harm.
+  bool padded = false;
+  // The same in every column of a row. Such a Store may write any number of its first columns.
   bool uniform = false;
   // A store that may bypass the caches. Other threads see it only after a fence.
   bool streaming = false;

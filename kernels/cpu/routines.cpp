@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/copy.h"
 #include "kernels/cpu/loops.h"
+#include "kernels/cpu/scatter.h"
 
 namespace gk::cpu {
 namespace {
@@ -12,7 +13,7 @@ using vec::Storage;
 using vec::Type;
 
 template <typename Pick>
-Routine byType(Type type, Pick pick) {
+auto byType(Type type, Pick pick) {
   switch (type) {
     case Type::I64:
       return pick(int64_t{});
@@ -26,7 +27,7 @@ Routine byType(Type type, Pick pick) {
 }
 
 template <typename Pick>
-Routine byStorage(Storage storage, Pick pick) {
+auto byStorage(Storage storage, Pick pick) {
   switch (storage) {
     case Storage::U8:
       return pick(uint8_t{});
@@ -47,7 +48,7 @@ template <Code code>
 using Tag = std::integral_constant<Code, code>;
 
 template <typename Pick>
-Routine byCombiner(const Instruction& instruction, Pick pick) {
+auto byCombiner(const Instruction& instruction, Pick pick) {
   return byType(instruction.type, [&](auto zero) {
     switch (instruction.combiner) {
       case Code::Add:
@@ -207,8 +208,20 @@ Routine findFinish(const Instruction& reduce) {
       reduce, []<Code code, typename T>(Tag<code>, T) -> Routine { return finishReduce<code, T>; });
 }
 
+Scatterer findScatter(const Instruction& access) {
+  if (access.code == Code::Store) {
+    return byStorage(access.storage, []<typename T>(T) -> Scatterer {
+      using Unsigned = std::make_unsigned_t<T>;
+      return scatter<Unsigned, replace<Unsigned>>;
+    });
+  }
+  return byCombiner(access, []<Code code, typename T>(Tag<code>, T) -> Scatterer {
+    return scatter<T, combineOne<code, T>>;
+  });
+}
+
 }  // namespace
 
-const Routines GK_ROUTINES{kLanes, find, findFinish, fill, copy};
+const Routines GK_ROUTINES{kLanes, find, findFinish, fill, copy, findScatter};
 
 }  // namespace gk::cpu

@@ -32,6 +32,19 @@ struct Strided {
   int64_t columnStep;
 };
 
+// to[row, column][offsets[row, column]] takes values[row, column], in row-major order.
+struct Scattering {
+  Strided to;
+  const void* values;
+  const int64_t* offsets;
+  // Of the values' and the offsets' rows, in elements.
+  int64_t pitch;
+  int64_t rows, columns;
+  // Each row has one offset, in its first column.
+  bool wholeRows;
+};
+using Scatterer = void (*)(const Scattering& scattering);
+
 struct Routines {
   // The f32 lanes of a vector. The order of a Reduce depends on it.
   int lanes;
@@ -45,6 +58,8 @@ struct Routines {
   // Repeats the low `width` bytes of `bits`. The width is 4 or 8.
   void (*fill)(void* to, int width, uint64_t bits, int64_t count);
   void (*copy)(const Strided& to, const Strided& from, int width, int64_t rows, int64_t columns);
+  // For the Store or Accumulate that the scatter amounts to at each address.
+  Scatterer (*findScatter)(const vec::Instruction& access);
 };
 
 // routines.cpp, compiled once for each instruction set.

@@ -34,6 +34,7 @@ SPREADS = _names("var std var_mean std_mean native_layer_norm")
 # These have intermediates, so they also err as if each operand were off in its last place.
 COMPOSITES = NORMS | _names("""
     mean var std var_mean std_mean prod cumprod norm linalg_vector_norm dist renorm
+    _embedding_bag _embedding_bag_forward_only _embedding_bag_backward
     addcmul addcdiv addr fma lerp linalg_cross sinc xlogy special_xlog1py special_entr logaddexp
     logaddexp2 mvlgamma native_dropout_backward
     gelu silu mish elu celu softplus log_sigmoid_forward glu hardsigmoid hardswish softshrink
@@ -47,7 +48,10 @@ COMPOSITES = NORMS | _names("""
     _scaled_dot_product_flash_attention_for_cpu_backward
 """)
 # Eager rounds the half intermediates of these, and gk does not.
-INEXACT_IN_HALVES = _names("floor_divide")
+INEXACT_IN_HALVES = _names("""
+    floor_divide scatter scatter_add scatter_reduce index_add index_reduce index_put put
+    _unsafe_index_put _unsafe_masked_index_put_accumulate
+""")
 # These are exact, but a last bit of an operand may tip their rounding.
 ARITHMETIC = _names("add sub rsub mul div reciprocal _to_copy")
 
@@ -85,8 +89,8 @@ EITHER_ZERO = (
 """)
 )
 # Eager's vector code says that gelu(inf) is NaN and that hardtanh has slope 0 at NaN. Its scalar
-# code does not.
+# code does not. Whether a convolution multiplies its padding by an infinity depends on the layout.
 TWO_ANSWERS = _names("""
     gelu gelu_backward elu_backward hardswish_backward hardtanh_backward hardshrink_backward
-    softshrink_backward logit_backward
+    softshrink_backward logit_backward convolution
 """)

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 FACTOR = 3
 # More runs can only allow more, so most comparisons stop after a few.
 STEADY_RUNS = 24
-FREE_RUNS = 96
+FREE_RUNS = 192
 FEW_VALUES = 8
 INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 

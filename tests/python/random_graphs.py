@@ -37,7 +37,7 @@ VIEWS = """
     X.unflatten(D, (2, -1)); X.unflatten(D, (-1, 4)); X[..., 1:]; X[:-1]; X[..., ::2]; X[1::3]
     X[:, I:]; X.narrow(D, 1, X.shape[D] // 2); X.expand(3, *X.shape); X.expand_as(Y); X.diagonal()
     X.unsqueeze(-1).expand(*X.shape, 5); X.chunk(2, D)[-1]; X.split(3, D)[0]; X.unfold(D, 2, 2)
-    X.view(T) if not X.is_floating_point() else X
+    X.clamp(0, 99).view(T) if not X.is_floating_point() else X
 """
 MOVES = """
     torch.cat([X, Y], D); torch.cat([X, -X, X], D); torch.stack([X, Y], D); X.flip(D); X.roll(I, D)
@@ -80,7 +80,10 @@ MUTATIONS = """
     X.add_(Y); X.mul_(2); X.copy_(Y); X.relu_(); X.zero_(); X.masked_fill_(X > 0, 1)
     X.sub_(X.flip(D)); X.add_(X.amax(D, True))
     X.select(D, I).fill_(3); X[..., ::2].neg_(); X[1:].copy_(X[:-1].clone())
-    X.copy_(X.transpose(D, E) * 2)
+    X.copy_(X.transpose(D, E) * 2); X.select(D, I).add_(X.select(D, 0) * 2); X[:1].mul_(X[-1:] + 1)
+    X.index_fill_(D, J(S) % X.shape[D], K); X.diagonal().copy_(X.diagonal() * 2)
+    X.index_copy_(D, J(X.shape[D]).argsort(), X * 2); X.scatter_(D, J(*X.shape) % X.shape[D], K)
+    X[1:].index_put_((J(S) % (X.shape[0] - 1),), W(), True)
 """
 MATMULS = """
     X @ Y; X @ X.mT; X.mT @ X; X @ W(X.shape[-1], N); W(N, X.shape[-2]) @ X; X @ W(X.shape[-1])

@@ -56,15 +56,36 @@ def _quantum(x):
     return min(lowest_bits.min().item(), 1) if lowest_bits.numel() else 1
 
 
+def _has_cpu_kernel(op):
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CPU")
+
+
+def _is_integer_tensor(x):
+    return isinstance(x, torch.Tensor) and not (x.is_floating_point() or x.is_complex())
+
+
 def _with_gaps(x):
     return x.new_empty(*x.shape, 2)[..., 0].copy_(x)
+
+
+def _softmax(x, dim, _):
+    powers = (x - x.amax(dim, True)).exp()
+    return powers / powers.sum(dim, True)
+
+
+def _log_softmax(x, dim, _):
+    shifted = x - x.amax(dim, True)
+    return shifted - shifted.exp().sum(dim, True).log()
+
+
+_SOFTMAXES = {"_softmax": _softmax, "_log_softmax": _log_softmax}
 
 
 class _Call:
     def __init__(self, op, args, kwargs):
         self.op, self.args, self.kwargs = op, args, kwargs
         self.name = op._opname.removeprefix("_foreach_").removesuffix("_")
-        self.runs_scalar_code = False
+        self.runs_other_kernel = False
         self.is_pointwise = torch.Tag.pointwise in op.tags
         self.is_sum = self.name in ops.SUMS or self.name in ops.CONTRACTIONS
         if self.name == "div" and kwargs.get("rounding_mode"):
@@ -84,12 +105,19 @@ class _Call:
     def run(self, arguments=None):
         """Returns the result, and every tensor that the call has made or written."""
         args, kwargs = arguments or (self.args, self.kwargs)
-        if self.runs_scalar_code and not self.op._schema.is_mutable:
+        if self.runs_other_kernel and self.name == "convolution" and args[0].dim() == 4:
+            args = args[0].contiguous(memory_format=torch.channels_last), *args[1:]
+        elif self.runs_other_kernel and not self.op._schema.is_mutable:
             args = _map_floats(_with_gaps, args)
         # Eager saves an intermediate in the operand's dtype, which gk computes again.
         if self.name == "log_sigmoid_backward" and arguments:
             args = *args[:2], args[1].abs().neg().exp()
-        result = self.op(*args, **kwargs)
+        if arguments and self.name in ops.MATH and args and _is_integer_tensor(args[0]):
+            args = args[0].double(), *args[1:]
+        # ATen adds up a softmax's terms one by one, which shows where there is no wider dtype.
+        is_double = arguments and self.name in _SOFTMAXES and args[0].dtype is torch.float64
+        op = _SOFTMAXES[self.name] if is_double and args[0].numel() else self.op
+        result = op(*args, **kwargs)
         written = _tensors(args[:1] if result is None and self.op._schema.is_mutable else result)
         written = [x for x in written if x.layout is torch.strided]
         # Its schema does not say that it updates the running statistics.
@@ -142,7 +170,7 @@ class _Rerun(TorchDispatchMode):
         if not isinstance(op, torch._ops.OpOverload) or op.is_view:
             return op(*args, **kwargs)
         # Inference mode passes on the ops that autograd would have taken apart.
-        if op.namespace == "aten" and op._can_decompose():
+        if op.namespace == "aten" and op._can_decompose() and not _has_cpu_kernel(op):
             with self:
                 return op.decompose(*args, **kwargs)
         if any(x.layout is not torch.strided or x.is_meta for x in _tensors(args)):
@@ -163,7 +191,8 @@ class Float64Run(_Rerun):
         result, written = call.run()
         if wide and any(x.is_floating_point() for x in written):
             for tensor, value in zip(written, call.run(wide)[1], strict=True):
-                tensor.copy_(value)
+                if tensor.shape == value.shape:
+                    tensor.copy_(value)
         if call.is_discontinuous:
             self.decisions.append([x.clone() for x in written])
         return result
@@ -188,7 +217,7 @@ class RoughRun(_Rerun):
     def run(self, call):
         operands = _tensors((call.args, call.kwargs))
         is_inexact = any(x.untyped_storage() in self._inexact_storages for x in operands)
-        call.runs_scalar_code = self._chooses(call, ops.TWO_ANSWERS)
+        call.runs_other_kernel = self._chooses(call, ops.TWO_ANSWERS)
         if call.is_inexact and (is_inexact or not call.is_sum or not call.adds_exactly()):
             # An op may also be spot on, and only then may a later one be close to a tie.
             is_spared = self._seed % 3 == 2 and self._rng.random() < 0.5
@@ -206,6 +235,10 @@ class RoughRun(_Rerun):
         if self._chooses(call, ops.EITHER_ZERO):
             zero = self._rng.choice([0.0, -0.0])
             _map_floats(lambda x: x.masked_fill_(x == 0, zero), written)
+        # docs/numerics.md: gk arranges a norm's terms otherwise, and may not meet inf - inf.
+        if self._chooses(call, ops.NORMS) and any(x.isinf().any() for x in operands):
+            infinity = self._rng.choice([math.inf, -math.inf])
+            _map_floats(lambda x: x.masked_fill_(x.isnan(), infinity), written)
         if not self._is_free and call.is_discontinuous:
             for tensor, decided in zip(written, next(self._decisions, ()), strict=False):
                 _undo_jumps(call, tensor, decided)
@@ -240,10 +273,12 @@ class RoughRun(_Rerun):
         error = size.add_(cancelled).mul_(NUDGE * epsilon)
         rough = torch.where(error == 0, value, value + error * self._noise(call, value, True))
         # Chance would never make a result that is all noise exactly 0.
-        if self._is_free and self._rng.random() < 1 / 8:
+        if self._is_free and self._rng.random() < 1 / 4:
             typical = _magnitude(value).max() if value.numel() and not call.is_pointwise else 0
-            is_noise = (rough != 0) & (value.abs() <= error + epsilon * typical)
-            rough.masked_fill_(is_noise, self._rng.choice([0.0, -0.0]))
+            share = self._rng.choice([1, self._rng.random() ** 2])
+            is_noise = (rough != 0) & (value.abs() <= share * (error + epsilon * typical))
+            zero = self._rng.choice([0.0, -0.0, value * 0, value * 0])
+            rough = torch.where(is_noise, zero, rough)
         return rough
 
     def _nudge(self, call, x, epsilon):

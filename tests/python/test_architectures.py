@@ -18,9 +18,6 @@ LIBRARY_OPS = {
     *("convolution", "convolution_backward"),
     *("max_pool2d_with_indices", "max_pool2d_with_indices_backward"),
     *(
-        "embedding_dense_backward",
-        "index_put",
-        "_unsafe_index_put",
         "as_strided",
         "as_strided_scatter",
     ),

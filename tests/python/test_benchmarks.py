@@ -100,3 +100,10 @@ def test_random_products_are_checked_and_ranked():
     command = [sys.executable, "-m", "benchmarks.products", "--count=2", "--seed=3"]
     printed = subprocess.check_output(command, cwd=ROOT, text=True)
     assert "Geometric mean" in printed and printed.count(" @ ") == 2
+
+
+def test_ops_are_timed_in_each_layout_unless_they_do_not_fuse():
+    command = [sys.executable, "-m", "benchmarks.ops", "sum", "sort", "--dtypes=int64"]
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert "| int64 | 3 |" in printed and "`sort`" not in printed
+    assert all(f"| `sum` | int64 | {x} |" in printed for x in ("square", "thin", "transposed"))

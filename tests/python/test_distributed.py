@@ -41,7 +41,7 @@ def check_training(strategy):
     assert {graph.phase for graph in graphs} == {"forward", "backward"}
     steps = [step for graph in graphs for step in graph.steps()]
     left = {op_name(step) for step in steps if step.kind == "fallback"}
-    assert left <= {"embedding_dense_backward"}
+    assert not left
     assert any("aten.gelu_backward.default" in step.ops for step in steps)
     assert not any(graph.program.unfused_runs for graph in graphs)
 

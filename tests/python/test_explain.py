@@ -170,3 +170,24 @@ def test_a_function_may_run_its_own_backward():
     report = torch_gk.explain(step, torch.randn(4, requires_grad=True))
     assert all(kernel.schedule for kernel in report.kernels)
     assert "aten.sigmoid_backward.default" in [op for k in report.kernels for op in k.ops]
+
+
+def test_it_says_why_neighbouring_kernels_stayed_apart():
+    def fn(x):
+        rows = x.exp().sum(1)
+        return rows.cumsum(0)
+
+    report = torch_gk.explain(fn, torch.randn(300, 200))
+    first, second = report.kernels
+    assert second.apart == {first: "no one loop nest suits both"} and not first.apart
+    assert "cumsum  no one loop nest suits both" in str(report)
+
+
+def test_a_lone_op_goes_to_aten_where_that_is_faster():
+    thin, square = torch.randn(50_000, 4), torch.randn(500, 400)
+    [fallback] = torch_gk.explain(lambda x: x.flip(1), thin).fallbacks
+    assert fallback.reason == "it has nothing to fuse with, and ATen is faster on short rows"
+    assert not torch_gk.explain(lambda x: x.flip(1), square).fallbacks
+    assert not torch_gk.explain(lambda x: x.flip(1).exp(), thin).fallbacks
+    asked = {"enable_cluster_ops": ["flip"]}
+    assert not torch_gk.explain(lambda x: x.flip(1), thin, options=asked).fallbacks

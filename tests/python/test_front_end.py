@@ -175,6 +175,15 @@ def test_ops_with_side_effects_run_once_each_and_in_order(requires_grad):
     compiled.assert_fused(["note"])
 
 
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_graph_with_an_effect_token_is_fused(requires_grad):
+    compiled = Compiled(lambda a: torch.linalg.cholesky(a * 2) + 1)
+    compiled.assert_matches_eager(torch.eye(3, requires_grad=requires_grad))
+    assert compiled.kernels and not any(graph.program.unfused_runs for graph in compiled.graphs)
+    with pytest.raises(torch.linalg.LinAlgError):
+        compiled((-torch.eye(3)).requires_grad_(requires_grad))
+
+
 @pytest.mark.parametrize(
     "built_for, installed, fits",
     [

@@ -41,8 +41,7 @@ def test_embedding_gradients_have_eagers_bits(dtype, padding):
         return F.embedding(ids, table, padding_idx=padding)
 
     table, ids = torch.randn(900, 70, requires_grad=True), torch.randint(900, (50, 41), dtype=dtype)
-    compiled = check(fn, table, ids.T, fallbacks=("embedding_dense_backward",), exact=True)
-    assert "routine of gk's" in reasons(compiled)[0]
+    check(fn, table, ids.T, exact=True)
 
 
 @pytest.mark.parametrize("activation", [nn.GELU(), nn.GELU("tanh"), nn.SiLU(), nn.Tanh()], ids=repr)

@@ -148,7 +148,6 @@ MOVEMENT = {
     "channel_shuffle": lambda x, y, i: F.channel_shuffle(x.view(1, 6, 4), 2),
 }
 
-# Their gradients are scatters, which stay with ATen.
 INDEXING = {
     "index": lambda x, y, i: (x[i - 2], x[:, i], x[i, i], x.view(2, 2, 6)[i % 2, :, i]),
     "embedding": lambda x, y, i: F.embedding(i.view(2, 2), x),
@@ -156,7 +155,7 @@ INDEXING = {
     "gather": lambda x, y, i: x.gather(1, i.view(2, 2)),
     "take": lambda x, y, i: x.take(-i),
     "one_hot": lambda x, y, i: F.one_hot(i, 5),
-    "masked_put": lambda x, y, i: x.index_put((y > 0,), x[0, 0]),
+    "masked_put": lambda x, y, i: x.index_put((y > 0,), x[0, 0].detach()),
 }
 
 FACTORIES = {
@@ -190,12 +189,12 @@ FAMILIES = {
     "norms": (NORMS, True),
     "losses": (LOSSES, True),
     "movement": (MOVEMENT, True),
-    "indexing": (INDEXING, False),
+    "indexing": (INDEXING, True),
     "factories": (FACTORIES, False),
     "foreach": (FOREACH, False),
 }
-# The gradient of trace is a scatter, and one_hot asserts its range.
-LEFT_TO_ATEN = {"reductions": ["index_fill"], "indexing": ["_assert_async"]}
+# one_hot asserts its range.
+LEFT_TO_ATEN = {"indexing": ["_assert_async"]}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -114,3 +114,16 @@ def test_a_pass_can_be_switched_dumped_and_explained(
     check(fn, x, options={"dump_as_text": True}, fallbacks=attention)
     [dump] = tmp_path.glob(f"graph_kernel_dump/graph_*/*_pregrad.{name}.txt")
     assert ("is_causal = True" if fn is attend_causally else "aten.amax") in dump.read_text()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("how", [{"size": (31, 50)}, {"size": 40}, {"scale_factor": 1.7}], ids=str)
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_resizing_bytes_gives_eagers_pixels(mode, how, dynamic):
+    def fn(image):
+        return F.interpolate(255 - image, mode=mode, **how)
+
+    image = torch.randint(256, (2, 3, 20, 27), dtype=torch.uint8)
+    for layout in torch.contiguous_format, torch.channels_last:
+        laid_out = image.contiguous(memory_format=layout)
+        check(fn, laid_out, dynamic=dynamic, fallbacks=["resize_bytes"], exact=True)

@@ -79,7 +79,7 @@ def test_fifty_gpt2_steps_follow_eagers_loss_curve():
     assert got == pytest.approx(want, rel=1e-4)
     assert {graph.phase for graph in graphs} == {"forward", "backward", "inference"}
     left = {step.name for graph in graphs for step in graph.steps() if step.kind == "fallback"}
-    libraries = "attention_for_cpu_backward", "embedding_dense_backward", "index_put"
+    libraries = ("attention_for_cpu_backward",)
     assert {op for op in left if not any(word in op for word in libraries)} == set()
 
 

@@ -138,7 +138,7 @@ def test_a_mutating_custom_op(dynamic):
         accumulate(fresh, total)
         return before, total * 2, fresh + twin
 
-    check(fn, torch.randn(5, 7), torch.randn(5, 7), dynamic=dynamic, fallbacks=["call"])
+    check(fn, torch.randn(5, 7), torch.randn(5, 7), dynamic=dynamic, fallbacks=["accumulate"])
 
 
 def test_an_autograd_function_and_a_hook():

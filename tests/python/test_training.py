@@ -8,7 +8,7 @@ import transformers
 from support import Compiled, op_name
 
 LIBRARY_OPS = {
-    *("convolution", "convolution_backward", "embedding_dense_backward"),
+    *("convolution", "convolution_backward"),
     *("max_pool2d_with_indices", "max_pool2d_with_indices_backward"),
     "_scaled_dot_product_flash_attention_for_cpu_backward",
 }

@@ -9,6 +9,8 @@ from torch import fx
 from .._extension import extension
 from . import log_softmax
 from .attention import simplify_masks
+from .byte_resizing import keep_byte_resizing
+from .gathers import recompute_gathers
 
 
 class Pregrad:
@@ -26,6 +28,9 @@ class Pregrad:
         )
         if is_enabled and simplify_masks(module, self._options):
             self._record("simplify_masks", module)
+        is_enabled = self._options.enables("pregrad", "keep_byte_resizing", True)
+        if is_enabled and keep_byte_resizing(module):
+            self._record("keep_byte_resizing", module)
 
     def decompositions(self, inputs: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
         """The ops to spell out while a graph with these inputs is traced."""
@@ -38,6 +43,10 @@ class Pregrad:
     def before_partitioning(self, joint: fx.GraphModule) -> None:
         if log_softmax.recompute_pieces(joint.graph):
             self._record("split_log_softmax", joint)
+        by_default = self._options.admits_every_op
+        is_enabled = self._options.enables("pregrad", "recompute_gathers", by_default)
+        if is_enabled and recompute_gathers(joint.graph):
+            self._record("recompute_gathers", joint)
 
     def _record(self, name: str, module: fx.GraphModule) -> None:
         self.applied.append(f"pregrad.{name}")

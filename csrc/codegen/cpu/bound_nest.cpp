@@ -8,8 +8,6 @@ namespace {
 
 using Place = Stream::Place;
 
-// Scratch rows start on a cache line, whatever their element.
-constexpr int64_t kRowAlignment = 16;
 constexpr int64_t kWidest = 8;
 constexpr int64_t kLookaheadBytes = 4096;
 
@@ -60,6 +58,7 @@ class Binder {
          sweep.over == Sweep::Over::Sums ? nest_.code->sweeps.sums : sweep.accumulators) {
       bound.merges.push_back(mergeOf(accumulator, *nest_.routines));
     }
+    if (sweep.scatter) bound.scatter = nest_.routines->findScatter(sweep.scatter->access);
     return bound;
   }
 

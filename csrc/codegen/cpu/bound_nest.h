@@ -8,6 +8,9 @@
 
 namespace gk::cpu {
 
+// Scratch rows start on a cache line, whatever their element, and hold whole vectors.
+inline constexpr int64_t kRowAlignment = 16;
+
 // A stream with its numbers filled in, in bytes.
 struct BoundStream {
   Stream stream;
@@ -30,6 +33,7 @@ struct BoundSweep {
   int64_t densePitch = 0;
   // By accumulator: adds a part's results to the block's.
   std::vector<Routine> merges;
+  Scatterer scatter = nullptr;
 };
 
 // A nest's code and schedule, with every address worked out but for the buffers' own.

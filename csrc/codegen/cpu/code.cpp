@@ -21,10 +21,11 @@ CodePointer generate(const Kernel& kernel, const LoopNest& nest, const Pattern& 
 std::string describe(const Stream& stream) {
   constexpr const char* kPlaces[Stream::kPlaces] = {
       "buffer", "index", "stride of index", "row value", "partial", "kept value", "sum"};
+  constexpr const char* kTransfers[] = {"", ", copied", ", copied", ", staged for a scatter"};
   const bool isIndex =
       stream.place == Stream::Place::Index || stream.place == Stream::Place::ColumnStride;
   return str(kPlaces[static_cast<int>(stream.place)], ' ', isIndex ? stream.index : stream.slot,
-             stream.transfer != Stream::Transfer::None ? ", copied" : "",
+             kTransfers[static_cast<int>(stream.transfer)],
              stream.lookahead != Stream::Lookahead::None ? ", ahead" : "");
 }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "codegen/cpu/loop.h"
+#include "loops/contraction.h"
 #include "loops/sweeps.h"
 #include "support/text.h"
 
@@ -19,6 +20,8 @@ constexpr int64_t kTilePoints = 4096;
 constexpr int64_t kSmallTile = 512;
 // Tiles that transpose are square, so that one walk can prefetch operands that lie either way.
 constexpr int64_t kTransposeSide = 64;
+// The side of the smallest square that is transposed in registers.
+constexpr int64_t kSmallestSquare = 4;
 constexpr int64_t kOuterColumns = 1024;
 // The points of a block that L2 holds from one sweep to the next.
 constexpr int64_t kCachedPoints = 1 << 16;
@@ -29,9 +32,9 @@ constexpr int64_t kValuesPerPartial = 256;
 constexpr int64_t kRowsPerGroup = 64;
 constexpr int64_t kMaxGroups = 32;
 constexpr int64_t kFewBlocksPerThread = 8;
-// Operands past half of the shared cache push the results out before anything reads them, unless
-// there are so many threads that their own caches hold it all.
-constexpr double kStreamedBytes = 16 << 20;
+// Operands that fill most of the shared cache push the results out before anything reads them,
+// unless there are so many threads that their own caches hold it all.
+constexpr double kStreamedBytes = 20 << 20;
 constexpr double kStreamedBytesPerThread = 2 << 20;
 // Tiles are cut at whole groups of the widest vectors.
 constexpr int64_t kColumnMultiple = 64;
@@ -47,6 +50,9 @@ constexpr int kInstructionsPerCycle = 2;
 constexpr int kBytesPerCycle = 32;
 constexpr int kCyclesToStartRow = 4;
 constexpr int kCyclesToFoldLanes = 8;
+constexpr int kCyclesToStartTile = 120;
+// A total in memory is stored and loaded again before the next row can be added.
+constexpr int kCyclesBetweenTotals = 10;
 // Copying one element to or from a dense tile. Past kNearStride, each costs a cache line.
 constexpr int64_t kNearStride = 4;
 constexpr double kNearCopyCycles = 0.5;
@@ -73,7 +79,10 @@ class ScheduleChooser {
                   int threads)
       : kernel_(kernel), nest_(nest), lanes_(lanes), threads_(threads) {
     geometry_ = std::move(geometry);
-    for (const Instr& instr : nest.body) vectorCost_ += costOf(instr, pricesFor(lanes));
+    for (const Instr& instr : nest.body) {
+      vectorCost_ += costOf(instr, pricesFor(lanes));
+      if (instr.kind == Kind::Scatter) scatter_ = &instr;
+    }
   }
 
   Schedule run() {
@@ -85,15 +94,16 @@ class ScheduleChooser {
       tilePointwise();
     } else {
       for (const Instr& instr : nest_.body) pattern_.perElement.push_back(instr.perElement);
-      if (laneCost(lastReduced(), nest_.maxDepth()) <= laneCost(lastKept(), 0)) {
-        tileInner();
-      } else {
-        tileOuter();
-      }
+      tileReduction();
     }
     divideWork();
     describeIndices();
-    pattern_.streams = bytes_ >= kStreamedBytes && bytes_ / threads_ >= kStreamedBytesPerThread;
+    // One core alone writes to a cache faster than past it, and short rows fill no whole lines.
+    const bool isInner = pattern_.orientation == Orientation::Inner;
+    const bool hasLongRows = extent(isInner ? lastReduced() : lastKept()) >= kColumnMultiple;
+    const bool isShared = schedule_.blocks > 1 || schedule_.split;
+    pattern_.streams = isShared && hasLongRows && bytes_ >= kStreamedBytes &&
+                       bytes_ / threads_ >= kStreamedBytesPerThread;
     return std::move(schedule_);
   }
 
@@ -126,7 +136,7 @@ class ScheduleChooser {
 
   void estimateWork() {
     for (const Instr& instr : nest_.body) {
-      if (!touchesMemory(instr)) continue;
+      if (instr.buffer < 0 || instr.kind == Kind::StoreSum) continue;
       double bytes = byteWidth(kernel_.buffers[instr.buffer].dtype);
       for (int axis = 0; axis < geometry_.rank(); ++axis) {
         if (stride(instr, axis) != 0) bytes *= static_cast<double>(extent(axis));
@@ -148,7 +158,7 @@ class ScheduleChooser {
   // Whether a tile over these axes copies an operand by transposing it in registers.
   bool transposes(const Instr& instr, Plane plane) const {
     return isTransferred(instr, plane.columnAxis) && stride(instr, plane.rowAxis) == 1 &&
-           extent(plane.rowAxis) >= lanes_ && extent(plane.columnAxis) >= lanes_;
+           std::min(extent(plane.rowAxis), extent(plane.columnAxis)) >= kSmallestSquare;
   }
 
   bool transposes(Plane plane) const {
@@ -156,16 +166,31 @@ class ScheduleChooser {
                                [&](const Instr& instr) { return transposes(instr, plane); });
   }
 
+  bool hasAdjacentRows(const Instr& instr, int columnAxis) const {
+    for (int axis = 0; axis < geometry_.rank(); ++axis) {
+      if (transposes(instr, {axis, columnAxis})) return true;
+    }
+    return false;
+  }
+
   // Cycles a point with the lanes along `axis`, if each row ends in `folds` horizontal reductions.
-  double laneCost(int axis, int folds) const {
+  double laneCost(int axis, int folds, double leastRowCycles = 0) const {
     const int64_t columns = std::max<int64_t>(extent(axis), 1);
     const auto vectors = static_cast<double>(divideUp(columns, lanes_));
     const double rowCycles = vectors * vectorCost_ / kInstructionsPerCycle + kCyclesToStartRow +
                              kCyclesToFoldLanes * folds;
-    double cost = rowCycles / static_cast<double>(columns);
+    double cost = std::max(rowCycles, leastRowCycles) / static_cast<double>(columns);
+    const std::vector<AxisMask> axes = axesOfValues(nest_, geometry_);
     for (const Instr& instr : nest_.body) {
+      if (instr.offset() != kNoValue) {
+        const bool isWholeRow = (axes[instr.offset()] >> axis & 1) == 0 &&
+                                (stride(instr, axis) == 0 || stride(instr, axis) == 1);
+        cost += isWholeRow ? 0 : kFarCopyCycles;
+        continue;
+      }
       if (!isTransferred(instr, axis)) continue;
-      const bool isNear = std::abs(stride(instr, axis)) <= kNearStride;
+      const bool isNear =
+          std::abs(stride(instr, axis)) <= kNearStride || hasAdjacentRows(instr, axis);
       cost += (isNear ? kNearCopyCycles : kFarCopyCycles) *
               (instr.kind == Kind::Store ? kStoreCopyFactor : 1);
     }
@@ -178,7 +203,8 @@ class ScheduleChooser {
 
   void tilePlane(Plane plane, int64_t maxColumns) {
     pattern_.transposes = transposes(plane);
-    if (pattern_.transposes) maxColumns = kTransposeSide;
+    if (pattern_.transposes)
+      maxColumns = std::max(kTransposeSide, kTilePoints / extent(plane.rowAxis));
     const int64_t columns = schedule_.tile[plane.columnAxis] =
         evenPiece(extent(plane.columnAxis), maxColumns);
     const int64_t points = columns < extent(plane.columnAxis) ? tilePoints() : kTilePoints;
@@ -223,7 +249,7 @@ class ScheduleChooser {
     std::vector<bool> varies;
     bool pays = false;
     for (const Instr& instr : nest_.body) {
-      bool value = instr.kind == Kind::Store || (instr.index >= 0 && stride(instr, rowAxis) != 0);
+      bool value = instr.isStore() || (instr.index >= 0 && stride(instr, rowAxis) != 0);
       for (const ValueId operand : instr.operands)
         value = value || (operand != kNoValue && varies[operand]);
       varies.push_back(value);
@@ -247,6 +273,42 @@ class ScheduleChooser {
     return spread(axis) < spread(other);
   }
 
+  // The fewest rows along `axis` that a block may have. Threads that scatter into one cache line
+  // would take it from each other all the time.
+  int64_t fewestSharedOut(int axis) const {
+    if (!scatter_) return 1;
+    const int64_t bytes = std::abs(stride(*scatter_, axis)) * byteWidth(scatter_->dtype);
+    return std::clamp<int64_t>(kCacheLine / std::max<int64_t>(bytes, 1), 1,
+                               std::max<int64_t>(extent(axis), 1));
+  }
+
+  double tileCost(int rowAxis, int columnAxis) const {
+    const double points =
+        static_cast<double>(extent(rowAxis)) * static_cast<double>(extent(columnAxis));
+    return kCyclesToStartTile * (nest_.maxDepth() + 1) / std::clamp<double>(points, 1, kTilePoints);
+  }
+
+  double innerCost(int rowAxis) const {
+    return laneCost(lastReduced(), nest_.maxDepth()) +
+           std::min(tileCost(rowAxis, lastReduced()), tileCost(lastReduced() - 1, lastReduced()));
+  }
+
+  double outerCost(int columnAxis) const {
+    return laneCost(columnAxis, 0, scatter_ ? 0 : kCyclesBetweenTotals) +
+           tileCost(lastReduced(), columnAxis);
+  }
+
+  // A tile spans the last reduced axis and one kept axis, which is the last unless that is short.
+  void tileReduction() {
+    const auto cost = [&](int axis) { return std::min(innerCost(axis), outerCost(axis)); };
+    int best = lastKept();
+    for (int axis = lastKept() - 1; axis >= 0 && extent(lastKept()) < kColumnMultiple; --axis) {
+      if (extent(axis) > extent(best) && cost(axis) < kClearlyCheaper * cost(best)) best = axis;
+    }
+    moveAxis(best, lastKept());
+    innerCost(lastKept()) <= outerCost(lastKept()) ? tileInner() : tileOuter();
+  }
+
   void tileInner() {
     pattern_.orientation = Orientation::Inner;
     Plane plane{lastKept(), lastReduced()};
@@ -255,9 +317,11 @@ class ScheduleChooser {
                          extent(second) > extent(lastKept());
     if (extent(second) > 1 && (fewRows || isDenser(second, lastKept()))) plane.rowAxis = second;
     schedule_.elementPlane = plane;
-    tilePlane(plane, tilePoints());
-    // A scan must finish one run of the last axis before it starts the next.
-    if (plane.rowAxis == second && nest_.has(Kind::Scan) &&
+    const int64_t rows = plane.rowAxis == second ? 1 : fewestSharedOut(plane.rowAxis);
+    tilePlane(plane, std::max(tilePoints() / rows, kColumnMultiple));
+    schedule_.tile[plane.rowAxis] = std::max(schedule_.tile[plane.rowAxis], rows);
+    // An ordered nest must finish one run of the last axis before it starts the next.
+    if (plane.rowAxis == second && nest_.isOrdered() &&
         schedule_.tile[lastReduced()] < extent(lastReduced()))
       schedule_.tile[second] = 1;
   }
@@ -287,16 +351,19 @@ class ScheduleChooser {
     if (axis >= geometry_.keptRank || blocks > kFewBlocksPerThread * threads ||
         nest_.has(Kind::StoreSum))
       return;
+    // Interleaved rows share their cache lines, so threads take parts of all of them instead.
+    if (pattern_.transposes && schedule_.parts > 1) return;
     const int64_t tiles = tileCount(axis, axis + 1);
     const int64_t multiple = threads / std::gcd(threads, blocks / tiles);
-    schedule_.tile[axis] = divideUp(extent(axis), roundUp(tiles, multiple));
+    schedule_.tile[axis] =
+        std::max(divideUp(extent(axis), roundUp(tiles, multiple)), fewestSharedOut(axis));
   }
 
   void divideWork() {
     Schedule& s = schedule_;
     const int64_t length = geometry_.rowLength();
     s.strips = tileCount(geometry_.keptRank, geometry_.rank());
-    if (!nest_.has(Kind::Scan)) {
+    if (!nest_.isOrdered()) {
       const int64_t parts = std::min(
           {s.blockRows() * length / kPartPoints, length / kValuesPerPartial, s.strips, kMaxParts});
       s.parts = std::max<int64_t>(parts, 1);
@@ -305,9 +372,11 @@ class ScheduleChooser {
     evenOutRows(threads);
     // Narrower blocks change no bit of an outer reduction, unless it also sums across its lanes.
     int64_t& columns = s.tile[lastKept()];
+    const int64_t fewest = roundUp(fewestSharedOut(lastKept()), lanes_);
     while (pattern_.orientation == Orientation::Outer && !nest_.has(Kind::StoreSum) &&
-           columns > lanes_ && tileCount(0, geometry_.keptRank) * s.parts < threads) {
-      columns = roundUp(divideUp(columns, 2), lanes_);
+           columns > fewest && (!scatter_ || extent(lastKept()) % fewest == 0) &&
+           tileCount(0, geometry_.keptRank) * s.parts < threads) {
+      columns = roundUp(divideUp(columns, 2), fewest);
     }
     s.groups = s.blocks = tileCount(0, geometry_.keptRank);
     if (nest_.has(Kind::StoreSum))
@@ -336,6 +405,7 @@ class ScheduleChooser {
   const LoopNest& nest_;
   int lanes_;
   int threads_;
+  const Instr* scatter_ = nullptr;
   int vectorCost_ = 0;
   double bytes_ = 0;
   Schedule schedule_;

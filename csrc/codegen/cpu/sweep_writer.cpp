@@ -59,6 +59,26 @@ void SweepWriter::store(const Instr& instr, Value value) {
         bypassesCaches(instr));
 }
 
+void SweepWriter::scatter(const Instr& instr, Value value, Value offset) {
+  constexpr auto kStaged = Stream::Transfer::Staged;
+  const Stream values{Place::Buffer, instr.buffer, instr.index, byteWidth(instr.dtype), kStaged};
+  write(values, instr.dtype, value);
+  const int offsets = streamOf({Place::Index, 0, instr.index, byteWidth(Type::I64), kStaged});
+  builder_.add({.code = Code::Store,
+                .type = Type::I64,
+                .operands = {offset.id(), kNone, kNone},
+                .stream = offsets,
+                .storage = vec::Storage::Bits64,
+                .uniform = offset.isUniform()});
+  sweep_.scatter = {streamOf(values),
+                    offsets,
+                    offset.isUniform(),
+                    {.code = instr.op == Op::Scatter ? Code::Store : Code::Accumulate,
+                     .type = typeOf(instr.dtype),
+                     .storage = storageOf(instr.dtype),
+                     .combiner = combinerOf(instr.op)}};
+}
+
 void SweepWriter::prefetch(const Instr& instr, Stream::Lookahead lookahead) {
   const bool stores = instr.kind == Instr::Kind::Store;
   const Stride stride = strideOf(instr.index);
@@ -179,7 +199,8 @@ Value SweepWriter::combine(Code code, Place place, const Accumulator& accumulato
                        .stream = stream,
                        .storage = vec::storageOf(accumulator.type),
                        .combiner = accumulator.combiner,
-                       .compensated = accumulator.compensated});
+                       .compensated = accumulator.compensated,
+                       .padded = place == Place::Partial});
 }
 
 }  // namespace gk::cpu

@@ -20,6 +20,7 @@ class SweepWriter {
   // `offset` and `mask` may be absent.
   vec::Value load(const Instr& instr, vec::Value offset, vec::Value mask);
   void store(const Instr& instr, vec::Value value);
+  void scatter(const Instr& instr, vec::Value value, vec::Value offset);
   // Does nothing for an access that does not walk along memory.
   void prefetch(const Instr& instr, Stream::Lookahead lookahead);
 

@@ -28,19 +28,6 @@ DType accumulatorTypeOf(const Instr& instr) {
   return instr.dtype == DType::Bool ? DType::I32 : computeType(instr.dtype);
 }
 
-vec::Code combinerOf(Op op) {
-  switch (defOf(op).combiner.value_or(Op::Add)) {
-    case Op::Mul:
-      return vec::Code::Mul;
-    case Op::Maximum:
-      return vec::Code::Maximum;
-    case Op::Minimum:
-      return vec::Code::Minimum;
-    default:
-      return vec::Code::Add;
-  }
-}
-
 // Bools are carried as 0 and 1, but an empty maximum is the lowest i32.
 Value fromAccumulator(Value total, DType dtype) {
   return dtype == DType::Bool ? total > 0 : cast(total, dtype);
@@ -160,6 +147,8 @@ class Lowering {
     }
 
     void store(const Instr& instr) {
+      if (instr.kind == Kind::Scatter)
+        return writer.scatter(instr, (*this)[instr.operands[0]], (*this)[instr.offset()]);
       prefetchNear(instr);
       writer.store(instr, (*this)[instr.operands[0]]);
     }
@@ -227,9 +216,9 @@ class Lowering {
   void writeStores(Scope& scope, bool ofElements) {
     std::vector<const Instr*> stores;
     for (ValueId id = 0; id < std::ssize(body_); ++id) {
-      if (body_[id].kind != Kind::Store || perElement(id) != ofElements) continue;
+      if (!body_[id].isStore() || perElement(id) != ofElements) continue;
       stores.push_back(&body_[id]);
-      scope[body_[id].operands[0]];
+      for (const ValueId operand : body_[id].operands) scope[operand];
     }
     for (const Instr* store : stores) scope.store(*store);
   }
@@ -267,7 +256,7 @@ class Lowering {
     if (hasCachedSweeps()) prefetchBetweenSweeps(scope.writer, plan.depth);
     for (const ValueId id : plan.sinks) {
       const Instr& sink = body_[id];
-      if (sink.kind == Kind::Store) continue;
+      if (sink.isStore()) continue;
       scope.writer.reduce(sink.kind == Kind::Reduce ? Place::Partial : Place::Sum,
                           homes_[id].accumulator, scope[sink.operands[0]]);
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "codegen/cpu/schedule.h"
@@ -23,8 +24,8 @@ struct Stream {
     Sum,           // one value for each element of a row, for the current group
   };
   static constexpr int kPlaces = 7;
-  // Strided operands are copied to or from a dense tile.
-  enum class Transfer : uint8_t { None, In, Out };
+  // Strided operands are copied to or from a dense tile. A scatter's values and offsets are staged.
+  enum class Transfer : uint8_t { None, In, Out, Staged };
   // How far a stream that is only prefetched runs ahead of its operand.
   enum class Lookahead : uint8_t { None, Near, NextTile, ThisBlock, NextBlock };
 
@@ -53,6 +54,14 @@ struct Accumulator {
   bool compensated = false;
 };
 
+// What becomes of two staged streams once a tile has run.
+struct Scatter {
+  int values, offsets;
+  bool wholeRows;
+  // As Routines::findScatter takes it.
+  vec::Instruction access;
+};
+
 struct Sweep {
   enum class Over : uint8_t {
     Rows,      // once a block
@@ -65,6 +74,7 @@ struct Sweep {
   std::vector<Stream> streams;
   // To reset before a sweep over elements.
   std::vector<Accumulator> accumulators;
+  std::optional<Scatter> scatter;
 };
 
 struct Sweeps {

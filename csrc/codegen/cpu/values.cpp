@@ -1,7 +1,5 @@
 #include "codegen/cpu/values.h"
 
-#include <array>
-
 #include "vector/ops.h"
 
 namespace gk::cpu {
@@ -21,17 +19,6 @@ Value check(Value value, Value holds, Fault fault) {
                        .operands = {holds.id(), vec::kNone, vec::kNone},
                        .bits = static_cast<uint64_t>(fault)});
   return select(holds, value, 0);
-}
-
-Value callDefinition(const OpDef& def, std::span<const Value> operands, Type result) {
-  std::array<Value, 3> numbers;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    numbers.at(i) =
-        operands[i].type() == Type::Mask ? convert(operands[i], Type::I32) : operands[i];
-  }
-  const auto function = isFloat(numbers[0].type()) ? vec::ScalarFunction{.real = def.real}
-                                                   : vec::ScalarFunction{.integer = def.integer};
-  return convert(call(function, numbers.data(), def.arity), result);
 }
 
 }  // namespace
@@ -92,8 +79,8 @@ Value encode(Value value, DType dtype) {
 }
 
 Value cast(Value value, DType to) {
-  // ATen takes floats to u8 by way of i64.
-  if (to == DType::U8 && isFloat(value.type())) value = convert(value, Type::I64);
+  // ATen takes floats to u8 by way of i64. Past an i32, the low byte of an f32 is 0 either way.
+  if (to == DType::U8 && value.type() == Type::F64) value = convert(value, Type::I64);
   const bool exact = value.type() == Type::Mask;
   value = convert(value, typeOf(to));
   if (exact) return value;
@@ -113,14 +100,23 @@ Value cast(Value value, DType to) {
   }
 }
 
+Code combinerOf(Op op) {
+  switch (defOf(op).combiner.value_or(Op::Add)) {
+    case Op::Mul:
+      return Code::Mul;
+    case Op::Maximum:
+      return Code::Maximum;
+    case Op::Minimum:
+      return Code::Minimum;
+    default:
+      return Code::Add;
+  }
+}
+
 Value compute(const Instr& instr, std::span<const Value> operands) {
   if (instr.op == Op::Cast) return cast(operands[0], instr.dtype);
   if (instr.op == Op::Check) return check(operands[0], operands[1], instr.fault);
-  const OpDef& def = defOf(instr.op);
-  if (def.cpu != nullptr) {
-    if (const Value result = def.cpu(operands.data())) return result;
-  }
-  return callDefinition(def, operands, typeOf(instr.dtype));
+  return defOf(instr.op).cpu(operands.data());
 }
 
 }  // namespace gk::cpu

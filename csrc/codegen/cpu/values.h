@@ -19,6 +19,9 @@ vec::Value encode(vec::Value value, DType dtype);
 // Rounds or wraps as ATen's cast does.
 vec::Value cast(vec::Value value, DType to);
 
+// What a reduction, scan or scatter combines with; Add for any other op.
+vec::Code combinerOf(Op op);
+
 // The result of a Compute instruction.
 vec::Value compute(const Instr& instr, std::span<const vec::Value> operands);
 

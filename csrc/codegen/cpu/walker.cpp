@@ -11,7 +11,9 @@ using Transfer = Stream::Transfer;
 namespace {
 
 // Then one dense row serves the whole tile.
-bool repeatsRow(const BoundStream& bound) { return bound.rowStep == 0; }
+bool repeatsRow(const BoundStream& bound) {
+  return bound.rowStep == 0 && bound.stream.transfer != Transfer::Staged;
+}
 
 }  // namespace
 
@@ -88,6 +90,7 @@ void Walker::runTile(const BoundSweep& sweep) {
   for (size_t i = 0; i < sweep.streams.size(); ++i) {
     if (sweep.streams[i].stream.transfer == Transfer::Out) transfer(sweep, i, tile);
   }
+  if (sweep.scatter) scatter(sweep, tile);
   if (tile.fault != 0) fault_ = static_cast<Fault>(tile.fault);
 }
 
@@ -159,7 +162,7 @@ void Walker::reset(const BoundSweep& sweep, Place place) {
   for (const Accumulator& accumulator : sweep.sweep->accumulators) {
     nest_.routines->fill(at(place) + accumulator.slot * nest_.rowPitch, byteWidth(accumulator.type),
                          identityBits(accumulator.combiner, accumulator.type),
-                         nest_.schedule.blockRows());
+                         roundUp(nest_.schedule.blockRows(), kRowAlignment));
   }
 }
 
@@ -186,6 +189,20 @@ void Walker::transfer(const BoundSweep& sweep, size_t stream, const vec::Tile& t
   const bool in = bound.stream.transfer == Transfer::In;
   nest_.routines->copy(in ? dense : memory, in ? memory : dense, width,
                        repeatsRow(bound) ? 1 : tile.rows, tile.columns);
+}
+
+void Walker::scatter(const BoundSweep& sweep, const vec::Tile& tile) const {
+  const Scatter& staged = *sweep.sweep->scatter;
+  const BoundStream& values = sweep.streams[staged.values];
+  sweep.scatter(
+      {.to = {reinterpret_cast<char*>(addressOf(sweep, staged.values)), values.rowStep,
+              values.columnStep},
+       .values = scratch_ + values.denseAt,
+       .offsets = reinterpret_cast<int64_t*>(scratch_ + sweep.streams[staged.offsets].denseAt),
+       .pitch = sweep.densePitch,
+       .rows = tile.rows,
+       .columns = tile.columns,
+       .wholeRows = staged.wholeRows});
 }
 
 }  // namespace gk::cpu

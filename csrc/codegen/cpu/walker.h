@@ -52,6 +52,7 @@ class Walker {
   void reset(const BoundSweep& sweep, Stream::Place place);
   intptr_t addressOf(const BoundSweep& sweep, size_t stream) const;
   void transfer(const BoundSweep& sweep, size_t stream, const vec::Tile& tile) const;
+  void scatter(const BoundSweep& sweep, const vec::Tile& tile) const;
 
   const BoundNest& nest_;
   std::span<void* const> buffers_;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ir/text.h"
+#include "passes/expand/lone_calls.h"
 #include "passes/expand/mistraced.h"
 #include "passes/expand/narrowing.h"
 #include "passes/expand/policy.h"
@@ -64,9 +65,12 @@ class Expansion {
         options_(options),
         libraries_(libraries),
         users_(source.users()),
+        destinations_(findDestinations(source)),
+        isLone_(findLoneCalls(source)),
         images_(source.size()) {
     context_.defaultFloat = rules.defaultFloat;
     context_.fillsEmpty = rules.fillsEmpty;
+    context_.scattersOnCpu = !libraries.atScatters;
     for (const Node* node : source.nodes()) {
       randomCalls_ += node->effect() == Effect::Ordered;
       for (Node* input : node->inputs) lastRead_[storageOf(input)] = node;
@@ -112,6 +116,10 @@ class Expansion {
     const bool contracts = !expander.traits.family.empty();
     if (!veto && contracts)
       veto = findBetterLibrary(expander, firstOperandType(node), options_, libraries_);
+    const bool copiesAnyway = destinations_[node.id] == Destination::Computed;
+    if (!veto && isLone_[node.id] && copiesAnyway &&
+        !options_.clusterOps.asksFor(expander.flagName))
+      veto = findFasterKernel(node, expander.flagName, libraries_);
     // A library's matmul is still expanded once, to learn the type that what follows it needs.
     if (veto && !(contracts && !expander.returnsTuple && node.type.kind == Type::Kind::Opaque))
       return veto;
@@ -157,7 +165,9 @@ class Expansion {
     } else {
       require(node.effect() != Effect::Barrier, "it mutates or defines a size");
     }
-    require(!expander.traits.uninitialized || isReadByExpandersOnly(node), "it only allocates");
+    require(!expander.traits.uninitialized || isReadByExpandersOnly(node) ||
+                (node.type.isTensor() && node.type.numel() == 0),
+            "it only allocates");
     std::vector<Node*> operands;
     Argument::List arguments = resolve(node, node.call->arguments, operands);
     const std::vector<const Type*> expected = expectedTypes(node, expander);
@@ -167,6 +177,7 @@ class Expansion {
       require(!type || knowsSymbols(*type), "the size of its result depends on data");
     }
 
+    context_.destination = destinations_[node.id];
     const Site site(context_, std::move(arguments), operands, expected);
     std::vector<Node*> results;
     for (const Value& value : expander.run(site)) {
@@ -188,7 +199,8 @@ class Expansion {
     if (expected) {
       requireAgreement(value->type, *expected);
       value = builder_.respell(value, expected->shape);
-      if (isView) return value;
+      if (isView || (isWrite(value) && value->id >= firstNewId_ && value->type == *expected))
+        return value;
       requireNoOverlap(*expected);
       return builder_.copy(value, expected->layout->strides);
     }
@@ -347,6 +359,8 @@ class Expansion {
   const Options& options_;
   const LibraryStrengths libraries_;
   const std::vector<std::vector<Node*>> users_;
+  const std::vector<Destination> destinations_;
+  const std::vector<bool> isLone_;
   std::unordered_map<const Node*, const Node*> lastRead_;
   int64_t randomCalls_ = 0;
 

@@ -14,12 +14,16 @@ struct EagerRules {
   bool fillsEmpty = false;
 };
 
-// Where gk's own contractions on the CPU are slower than a library's, on this processor.
+// Where the libraries are stronger than gk's own kernels on the CPU, on this processor.
 struct LibraryStrengths {
   // gk has no micro-kernel for its vectors.
   bool always = false;
   // It multiplies halves in hardware; and PyTorch's precision switches let float32 use that.
   bool halves = false, float32 = false;
+  // gk has no scatters with indices, as on CUDA.
+  bool atScatters = false;
+  // Its vectors can neither convert nor multiply int64s.
+  bool atInt64 = false;
 };
 
 // Replaces each call that has an expander, and that the options allow, with primitives. Each result

@@ -121,8 +121,10 @@ void addMath(Table& t) {
   t.formula("isnan", Common, isNan);
   t.formula("isinf", Common, isInf);
   t.formula("isfinite", Common, isFinite);
-  t.formula("isposinf", Common, [](Value x) { return isInf(x) && !signBit(x); });
-  t.formula("isneginf", Common, [](Value x) { return isInf(x) && signBit(x); });
+  t.formula("isposinf", Common,
+            [](Value x) { return isFloat(x.dtype()) ? x == kInfinity : isInf(x); });
+  t.formula("isneginf", Common,
+            [](Value x) { return isFloat(x.dtype()) ? x == -kInfinity : isInf(x); });
 
   t.traits.composite = true;
   t.formula("square", Numbers, square);

@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <utility>
 
 #include "passes/expand/table.h"
+#include "passes/expand/writing.h"
 
 namespace gk::expanders {
 namespace {
@@ -40,6 +42,24 @@ Value stack(const Site& s) {
     part = unsqueeze(broadcast(part, part.shape()), dim);
   }
   return concat(parts, dim);
+}
+
+Value blockDiagonal(const Site& s) {
+  Values blocks = promotedTensors(s);
+  Size width = 0, start = 0;
+  for (Value& block : blocks) {
+    require(block.rank() <= 2, "an operand is no matrix");
+    while (block.rank() < 2) block = unsqueeze(block, 0);
+    width = width + block.size(1);
+  }
+  for (Value& block : blocks) {
+    const auto zeros = [&](const Size& count) {
+      return broadcast(block.like(0.0), {block.size(0), count});
+    };
+    const Size end = start + block.size(1);
+    block = concat({zeros(std::exchange(start, end)), block, zeros(width - end)}, 1);
+  }
+  return concat(blocks, 0);
 }
 
 Value flipDims(const Site& s) {
@@ -98,9 +118,12 @@ Value diagonalOf(Value x, int row, int column) {
 Value triangle(const Site& s, bool upper) {
   const Value x = s.tensor(0);
   require(x.rank() >= 2, "its operand is no matrix");
-  // No matrix reaches this far, and the row's number can still be added.
-  const Value offset = clamp(s.value(1), -0x1p62, 0x1p62);
-  const Value column = coordinate(x, x.rank() - 1), edge = coordinate(x, x.rank() - 2) + offset;
+  const int last = x.rank() - 1;
+  const Size reach = x.size(last) + x.size(last - 1);
+  const DType dtype = provablyAtMost(reach, INT32_MAX / 2) ? DType::I32 : DType::I64;
+  const Value offset = clamp(s.value(1), s.number(-reach), s.number(reach));
+  const Value column = coordinate(x, last).to(dtype);
+  const Value edge = coordinate(x, last - 1).to(dtype) + offset.to(dtype);
   return where(upper ? column >= edge : column <= edge, x, x.like(0.0));
 }
 
@@ -118,10 +141,13 @@ struct Diagonal {
   int row, column;
 };
 
-Value takeDiagonal(Value x, const Diagonal& diagonal) {
+// The square of `x` that has the diagonal as its own, and where each element of that lies in it.
+std::pair<Value, Landing> locateDiagonal(Value x, const Diagonal& diagonal) {
   const Size length = diagonal.length(x.shape());
-  x = slice(x, diagonal.row, max(-diagonal.offset, 0), length);
-  x = slice(x, diagonal.column, max(diagonal.offset, 0), length);
+  // An empty one may start beyond the matrix.
+  const auto start = [&](const Size& wanted, int dim) { return min(max(wanted, 0), x.size(dim)); };
+  x = slice(x, diagonal.row, start(-diagonal.offset, diagonal.row), length);
+  x = slice(x, diagonal.column, start(diagonal.offset, diagonal.column), length);
   Sizes shape;
   Dims dims(x.rank(), x.rank() - 2);
   for (const int dim : allDims(x)) {
@@ -130,7 +156,12 @@ Value takeDiagonal(Value x, const Diagonal& diagonal) {
     shape.push_back(x.size(dim));
   }
   shape.push_back(length);
-  return gather(x, dims, {}, shape);
+  return {x, {dims, {}, shape}};
+}
+
+Value takeDiagonal(Value x, const Diagonal& diagonal) {
+  const auto [square, landing] = locateDiagonal(x, diagonal);
+  return gather(square, landing.dims, {}, landing.shape);
 }
 
 // `base`, with the last dimension of `values` on the diagonal.
@@ -148,6 +179,14 @@ Value putDiagonal(Value base, Value values, const Diagonal& diagonal) {
   const Value isOnIt =
       diagonalOf(base, diagonal.row, diagonal.column) == base.number(diagonal.offset);
   return where(isOnIt, permute(unsqueeze(values, last + 1), order).to(base.dtype()), base);
+}
+
+Value diagonalScatter(const Site& s) {
+  const Value base = s.tensor(0), values = s.tensor(1);
+  const Diagonal diagonal(s, 2, base.rank());
+  if (!isWorthWritingInPlace(s, base, values)) return putDiagonal(base, values, diagonal);
+  const auto [square, landing] = locateDiagonal(writable(s, base), diagonal);
+  return scatter(Op::Scatter, square, landing, values);
 }
 
 Value diagEmbed(const Site& s) {
@@ -189,19 +228,26 @@ Value replaceSpan(Value base, Value values, int dim, const Span& span) {
                spread(values, dim, span.start, span.step, size), base);
 }
 
+Value overwrite(Value window, Value values) {
+  return scatter(Op::Scatter, window, {allDims(window), {}, window.shape()}, values);
+}
+
 Value sliceScatter(const Site& s) {
   const Value base = s.tensor(0), values = s.tensor(1);
   const int dim = s.dim(2, base.rank());
   Span span = spanOf(s.optionalSize(3), s.optionalSize(4), s.size(5), base.size(dim));
   s.builder().requireEqual(values.shape(), dim, {span.length}, 0);
   span.length = values.size(dim);
-  return replaceSpan(base, values, dim, span);
+  if (!isWorthWritingInPlace(s, base, values)) return replaceSpan(base, values, dim, span);
+  return overwrite(slice(writable(s, base), dim, span.start, span.length, span.step), values);
 }
 
 Value selectScatter(const Site& s) {
   const Value base = s.tensor(0);
   const int dim = s.dim(2, base.rank());
   require(s.tensor(1).rank() == base.rank() - 1, "its ranks do not fit");
+  if (isWorthWritingInPlace(s, base, s.tensor(1)))
+    return overwrite(select(writable(s, base), dim, s.index(3, base.size(dim))), s.tensor(1));
   const Value values = unsqueeze(broadcast(s.tensor(1), s.tensor(1).shape()), dim);
   const Value isReplaced = coordinate(base, dim) == s.number(s.index(3, base.size(dim)));
   return where(isReplaced, broadcast(values.to(base.dtype()), withSize(base.shape(), dim, 1)),
@@ -232,6 +278,7 @@ void addMovement(Table& t) {
   t.traits.level = 1;
   t.add("cat concat", cat);
   t.add("stack", stack);
+  t.add("block_diag", blockDiagonal);
   t.add("roll", roll);
   t.add("tril", [](const Site& s) { return triangle(s, false); });
   t.add("triu", [](const Site& s) { return triangle(s, true); });
@@ -247,11 +294,10 @@ void addMovement(Table& t) {
 
   t.traits.result = Traits::Result::LikeOperands;
   t.add("flip", flipDims);
+  t.traits.writes = true;
   t.add("slice_scatter", sliceScatter);
   t.add("select_scatter", selectScatter);
-  t.add("diagonal_scatter", [](const Site& s) {
-    return putDiagonal(s.tensor(0), s.tensor(1), {s, 2, s.tensor(0).rank()});
-  });
+  t.add("diagonal_scatter", diagonalScatter);
 }
 
 }  // namespace gk::expanders

@@ -41,16 +41,24 @@ Value marginOf(const Site& s, Value x, int dim, const Size& width, Edge edge, bo
   return broadcast(slice(x, dim, isBefore ? 0 : size - 1, 1), withSize(x.shape(), dim, width));
 }
 
+// Every corner, edge and face is a view of `x` itself, so that all are copied in one pass.
+Value withMargins(const Site& s, Value x, std::span<const Margin> margins, Edge edge) {
+  if (margins.empty()) return x;
+  const auto& [dim, before, after] = margins.back();
+  Values parts;
+  for (const Value& part :
+       {marginOf(s, x, dim, before, edge, true), x, marginOf(s, x, dim, after, edge, false)}) {
+    parts.push_back(withMargins(s, part, margins.first(margins.size() - 1), edge));
+  }
+  return concat(parts, dim);
+}
+
 Value padEdges(const Site& s, Edge edge) {
-  Value x = s.tensor(0);
+  const Value x = s.tensor(0);
   const std::vector<Margin> margins = marginsAt(s, 1, x.rank());
   const auto unpadded = x.rank() - std::ssize(margins);
   require(x.dtype() != DType::Bool && (unpadded == 1 || unpadded == 2), "its operand does not fit");
-  for (const auto& [dim, before, after] : margins) {
-    x = concat(
-        {marginOf(s, x, dim, before, edge, true), x, marginOf(s, x, dim, after, edge, false)}, dim);
-  }
-  return x;
+  return withMargins(s, x, margins, edge);
 }
 
 // Adds each margin of the gradient to the elements that it came from.

@@ -88,8 +88,11 @@ void addExtremes(Table& t, const std::string& name, Op op, Op running) {
     const int dim = s.dim(1, x.rank());
     const Value best =
         scan(running, x.dtype() == DType::Bool ? x.to(DType::I32) : x, dim).to(x.dtype());
-    const Value position = where(x == best || isNan(x), coordinate(x, dim), 0);
-    return Values{best, scan(Op::ScanMax, position, dim)};
+    if (x.rank() == 0) return Values{best, s.number(0)};
+    Value position = coordinate(x, dim);
+    if (provablyAtMost(x.size(dim), INT32_MAX)) position = position.to(DType::I32);
+    position = where(x == best || isNan(x), position, 0);
+    return Values{best, scan(Op::ScanMax, position, dim).to(DType::I64)};
   });
 }
 
@@ -177,7 +180,9 @@ Moments::Moments(Value x, const Dims& dims) : count(x.number(extent(x, dims))) {
   const Value unit = where(abs(rough) > huge, huge, rough.like(1.0)), perUnit = 1 / unit;
   const Value offsets = fma(x, perUnit, -rough * perUnit);
   const Value squares = sum(square(offsets), dims), drift = sum(offsets, dims);
-  const Value error = where(abs(drift) < kInfinity, drift / count, 0);
+  // Where the spread is larger than the mean, the offsets have lost more than the mean did.
+  const Value isNarrow = squares <= square(rough * perUnit) * count;
+  const Value error = where(isNarrow && abs(drift) < kInfinity, drift / count, 0);
   mean = fma(error, unit, rough);
   centred = x - mean;
   sumOfSquares = where(isInf(squares), squares, maximum(0, squares - drift * error)) * unit * unit;

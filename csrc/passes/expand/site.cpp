@@ -4,6 +4,8 @@
 #include <charconv>
 #include <map>
 
+#include "aten/facts.h"
+
 namespace gk::expanders {
 namespace {
 
@@ -259,6 +261,21 @@ void Site::place(size_t i) const {
   } else if (!isNone(i)) {
     builder().device = parseDevice(text(i));
   }
+}
+
+Value Site::callInPlace(Value base, std::string reason) const {
+  require(at(0) == Argument{Argument::Operand{0}}, "an argument is no tensor");
+  std::vector<Node*> operands = operands_;
+  operands[0] = base.node();
+  for (Node*& operand : operands) {
+    if (operand->type.isTensor() && !operand->type.layout)
+      operand = builder().copy(operand, contiguousStrides(operand->shape()));
+  }
+  Call call{.target = inPlaceTwin(builder().origin->op),
+            .arguments = arguments_,
+            .writes = true,
+            .reason = std::move(reason)};
+  return base.wrap(builder().call(std::move(call), std::move(operands), base.node()->type));
 }
 
 DType Site::tensorOptions(size_t i, DType otherwise) const {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "passes/expand/axes.h"
+#include "passes/expand/destinations.h"
 #include "support/error.h"
 
 namespace gk::expanders {
@@ -28,6 +29,9 @@ class Site {
     std::vector<Symbol> dataDependentSymbols = {};
     DType defaultFloat = DType::F32;
     bool fillsEmpty = false;
+    bool scattersOnCpu = true;
+    // Of the call being expanded.
+    Destination destination = Destination::Computed;
   };
 
   // `expected` holds the types that the front end gave the results: opaque or absent if none.
@@ -39,8 +43,11 @@ class Site {
 
   Builder& builder() const { return context_.builder; }
   bool onCpu() const { return builder().device.kind == Device::Kind::Cpu; }
+  // Whether a kernel can scatter through indices.
+  bool canScatter() const { return onCpu() && context_.scattersOnCpu; }
   // See EagerRules.
   bool fillsEmpty() const { return context_.fillsEmpty; }
+  Destination destination() const { return context_.destination; }
   Value newSeed() const { return context_.newSeed(); }
   Value number(const Size& size) const { return numberOf(builder(), size); }
 
@@ -85,6 +92,9 @@ class Site {
   void place(size_t i) const;
   // Reads the dtype, layout, device and pin_memory that a factory has from argument `i` on.
   DType tensorOptions(size_t i, DType otherwise) const;
+
+  // A call of the op's in-place twin, with `base` as its first argument.
+  Value callInPlace(Value base, std::string reason) const;
 
  private:
   const Argument& at(size_t i) const;

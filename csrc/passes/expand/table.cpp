@@ -69,9 +69,11 @@ const Table& table() {
   static const Table all = [] {
     Table table;
     for (const auto family :
-         {addArithmetic, addMath, addActivations, addConversions, addFactories, addRandom, addViews,
-          addMovement, addPadding, addResampling, addIndexing, addReductions, addSoftmaxes,
-          addNorms, addLosses, addContractions, addAttention, addHostArithmetic, addForeach}) {
+         {addArithmetic, addMath,     addActivations,  addConversions, addFactories,
+          addRandom,     addViews,    addMovement,     addPadding,     addResampling,
+          addIndexing,   addScatters, addEmbeddings,   addReductions,  addSoftmaxes,
+          addNorms,      addLosses,   addContractions, addAttention,   addHostArithmetic,
+          addForeach}) {
       table.traits = {};
       family(table);
     }

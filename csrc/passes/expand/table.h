@@ -27,6 +27,8 @@ struct Traits {
   bool random = false;
   // Its values are unspecified. It becomes a constant, which costs nothing unless it is stored.
   bool uninitialized = false;
+  // Its result is its first operand with some elements changed.
+  bool writes = false;
   // Of a contraction: "mm" or "bmm", which the op lists take to name it too.
   std::string_view family = {};
 };
@@ -98,6 +100,8 @@ void addMovement(Table& table);
 void addPadding(Table& table);
 void addResampling(Table& table);
 void addIndexing(Table& table);
+void addScatters(Table& table);
+void addEmbeddings(Table& table);
 void addReductions(Table& table);
 void addSoftmaxes(Table& table);
 void addNorms(Table& table);

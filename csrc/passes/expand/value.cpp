@@ -190,7 +190,10 @@ Value check(Value x, Value holds, Fault fault) {
   return holds.is(1) ? x : x.wrap(x.builder().check(x.node(), holds.node(), fault));
 }
 
-Value isNan(Value x) { return x != x; }  // NOLINT(misc-redundant-expression)
+Value isNan(Value x) {
+  if (isFloat(x.dtype()) || !x.isTensor()) return x != x;  // NOLINT(misc-redundant-expression)
+  return x.wrap(x.builder().broadcast(x.like(0.0).to(DType::Bool).node(), x.shape()));
+}
 
 Value isInf(Value x) { return isFloat(x.dtype()) ? abs(x) == kInfinity : isNan(x); }
 

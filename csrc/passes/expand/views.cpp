@@ -131,6 +131,7 @@ Value selectIndex(const Site& s) {
 
 Value unfold(const Site& s) {
   const Value x = s.tensor(0);
+  if (x.rank() == 0 && s.expected()) return broadcast(x, s.expected()->shape);
   const int dim = s.dim(1, x.rank());
   const Size window = s.size(2), step = s.size(3);
   s.requireAtMost(0, window);

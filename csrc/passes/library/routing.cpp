@@ -51,8 +51,6 @@ class Router {
     const Device::Kind device = node.type.device.kind;
     if (device == Device::Kind::Cuda) return matmulOnCuda(builder, node);
     if (device != Device::Kind::Cpu || node.dtype() != DType::F32) return nullptr;
-    if (isCallOf(node, "aten.embedding_dense_backward.default"))
-      return embeddingBackward(builder, node);
     return libraries_.hasOneDnn && isImageConvolution(node) ? convolution(builder, node) : nullptr;
   }
 
@@ -66,15 +64,6 @@ class Router {
     const Epilogue epilogue = epilogues_.after(original(node));
     if (epilogue.activation) isFolded_[epilogue.activation->id] = true;
     return epilogue;
-  }
-
-  static Node* embeddingBackward(Builder& builder, const Node& node) {
-    if (!argumentIs(node, 4, {false})) return nullptr;
-    const Argument& padding = node.call->arguments[3];
-    if (!padding.as<int64_t>()) return nullptr;
-    return emitLibraryCall(builder, "gk_library.embedding_backward.default",
-                           {operandAt(node, 0), operandAt(node, 1), node.shape()[0], padding},
-                           node.type, "it is a scatter, which a routine of gk's runs");
   }
 
   static bool isPlainAddmm(const Node& node) {

@@ -42,7 +42,8 @@ const std::array kFunctions{GK_EXACT(Rsqrt, 1 / std::sqrt(x)), GK_EXACT(Sigmoid,
                             GK_EXACT(Sinh, std::sinh(x)),      GK_EXACT(Cosh, std::cosh(x)),
                             GK_EXACT(Asinh, std::asinh(x)),    GK_EXACT(Acosh, std::acosh(x)),
                             GK_EXACT(Atanh, std::atanh(x)),    GK_EXACT(Pow, std::pow(x, y)),
-                            GK_EXACT(Atan2, std::atan2(x, y)), GK_EXACT(Hypot, std::hypot(x, y))};
+                            GK_EXACT(Atan2, std::atan2(x, y)), GK_EXACT(Hypot, std::hypot(x, y)),
+                            GK_EXACT(Fmod, std::fmod(x, y)),   GK_EXACT(Lgamma, std::lgamma(x))};
 
 // A quarter each: any bit pattern; around the origin; out to where exp overflows; and the floats
 // nearest to multiples of pi/2, where argument reduction cancels.
@@ -61,7 +62,7 @@ double sample(uint64_t seed, int64_t i) {
     case 2:
       return centred * (kSingle ? 110 : 760);
     default:
-      return static_cast<double>(std::round(centred * std::exp2(random(3) * (kSingle ? 18 : 32))) *
+      return static_cast<double>(std::round(centred * std::exp2(random(3) * (kSingle ? 22 : 48))) *
                                  std::acos(Long{0}));
   }
 }
@@ -100,10 +101,31 @@ void sweep(DType dtype) {
     };
     double worst = 0;
     for (int64_t i = 0; i < kPoints; ++i) {
+      // Its terms cancel there, so Math.LogGammaErrsAsItsLargestTerm judges it.
+      if (op == Op::Lgamma && dtype == DType::F64 && at(0, i) < 3) continue;
       worst = std::max(worst, ulpsFrom<T>(exact(at(0, i), at(1, i)), at(result, i)));
       ASSERT_LE(worst, kMostUlps) << "at " << at(0, i) << ", " << at(1, i) << ": " << at(result, i);
     }
     std::printf("%s %.2f ulp\n", str(dtype, ' ', op).c_str(), worst);
+  }
+}
+
+TEST(Math, LogGammaErrsAsItsLargestTerm) {
+  constexpr int64_t kPoints = 1 << 16;
+  Sketch sketch({kPoints}, 1);
+  const ValueId x = sketch.load(DType::F64, {1}, [&](int64_t i) { return sample<double>(0, i); });
+  const int result = sketch.store(sketch.compute(Op::Lgamma, x), {1});
+  const Memory memory = sketch.run(allTargets().back());
+  for (int64_t i = 0; i < kPoints; ++i) {
+    const Long given = reinterpret_cast<const double*>(memory[0].data())[i];
+    const double actual = reinterpret_cast<const double*>(memory[result].data())[i];
+    const Long exact = std::lgamma(given);
+    if (!std::isfinite(static_cast<double>(exact))) {
+      ASSERT_EQ(ulpsFrom(exact, actual), 0) << "at " << given;
+      continue;
+    }
+    const Long largest = std::max({Long{1}, std::fabs(exact), std::lgamma(std::fabs(given))});
+    ASSERT_LE(std::fabs(actual - exact), kMostUlps * 0x1p-52 * largest) << "at " << given;
   }
 }
 

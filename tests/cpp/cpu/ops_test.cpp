@@ -81,6 +81,45 @@ TEST(Ops, FollowTheirDefinitionsInEveryComputeType) {
   }
 }
 
+// Of either sign and of any length.
+Sketch::Fill anyIntegers(uint64_t seed) {
+  return [seed](int64_t i) {
+    const auto bits = [&](int word) {
+      return static_cast<uint64_t>(uniformValue(seed + word, i) * 0x1p24);
+    };
+    return static_cast<int64_t>(bits(0) << 40 ^ bits(1) << 20 ^ bits(2)) >> bits(3) % 64;
+  };
+}
+
+TEST(Ops, DivideIntegersOfAnyLength) {
+  Sketch sketch({1 << 15}, 1);
+  const ValueId a = sketch.load(DType::I64, {1}, anyIntegers(0));
+  const ValueId narrow = sketch.cast(sketch.cast(a, DType::I32), DType::I64);
+  std::vector<ValueId> divisors{sketch.load(DType::I64, {1}, anyIntegers(8))}, results;
+  for (const int64_t constant : Numbers{1, 3, 37, 1 << 30, (1 << 30) - 1, (1 << 30) + 1, -1, -7})
+    divisors.push_back(sketch.constant(constant, DType::I64));
+  for (const ValueId b : divisors) {
+    const ValueId multiple = sketch.compute(Op::Sub, a, sketch.compute(Op::Fmod, a, b));
+    for (const ValueId dividend : {a, narrow, multiple}) {
+      for (const Op op : {Op::TruncDiv, Op::Fmod})
+        results.push_back(sketch.compute(op, dividend, b));
+    }
+  }
+  for (const ValueId result : results) sketch.store(result, {1});
+  sketch.expectRight();
+}
+
+TEST(Casts, RoundAnInt64Once) {
+  Sketch sketch({1 << 12}, 1);
+  const ValueId x = sketch.load(DType::I64, {1}, [](int64_t i) {
+    const int64_t tie = ((int64_t{1} << 24) + 1 + (i & 2)) << (i / 12 % 39);
+    return (i % 2 == 0 ? tie : -tie) + i % 3 - 1;
+  });
+  const std::array results{sketch.cast(x, DType::F32), sketch.cast(x, DType::F64)};
+  for (const ValueId result : results) sketch.store(result, {1});
+  sketch.expectRight();
+}
+
 TEST(Ops, UniformIsSplitMix) { checkOp(Op::Uniform, DType::I64); }
 
 TEST(Casts, MatchTheScalarConversionBetweenAllDTypes) {

@@ -154,7 +154,7 @@ TEST(Stores, WaitForEveryLoadOfTheirMemory) {
 
 // Rows of an odd length start at every alignment, and only aligned vectors can be streamed.
 TEST(Stores, BypassTheCachesForLargeResultsOfEveryWidth) {
-  Sketch sketch({600, 1001}, 2);
+  Sketch sketch({800, 1001}, 2);
   const ValueId x =
       sketch.compute(Op::Add, sketch.load(DType::F32, sketch.dense(), wholeNumbers(50)),
                      sketch.load(DType::F32, {0, 1}, wholeNumbers(50, 2)));

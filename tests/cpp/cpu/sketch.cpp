@@ -172,6 +172,17 @@ void Sketch::overwrite(ValueId load, ValueId a) {
        .index = source.index});
 }
 
+void Sketch::scatter(Op op, ValueId load, ValueId offset, ValueId a) {
+  const Instr source = (*this)[load];
+  kernel.buffers[source.buffer].written = true;
+  add({.kind = Kind::Scatter,
+       .dtype = source.dtype,
+       .op = op,
+       .operands = {a, offset, kNoValue},
+       .buffer = source.buffer,
+       .index = source.index});
+}
+
 cpu::KernelLaunch Sketch::init(cpu::Target target, int threads) const {
   return cpu::KernelCompiler(std::make_shared<Kernel>(kernel), target, poolOf(threads))
       .init({normalize(kernel, nest(), geometry)});

@@ -43,6 +43,8 @@ class Sketch {
   int store(ValueId a, const Numbers& strides, Instr::Kind kind = Instr::Kind::Store);
   // Stores to the place that a load reads.
   void overwrite(ValueId load, ValueId a);
+  // Into the buffer that a load reads, at its index plus `offset`. The load itself goes unused.
+  void scatter(Op op, ValueId load, ValueId offset, ValueId a);
 
   const Instr& operator[](ValueId id) const { return nest().body[id]; }
   const LoopNest& nest() const { return kernel.nests[0]; }

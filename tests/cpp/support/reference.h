@@ -133,6 +133,8 @@ class ReferenceNest {
     for (int64_t e = 0; e < (instr.perElement ? length_ : 1); ++e) {
       if (instr.kind == Kind::Store) {
         store(instr, e, operand(instr, 0, e));
+      } else if (instr.kind == Kind::Scatter) {
+        scatter(instr, e);
       } else {
         values.push_back(element(instr, e));
       }
@@ -193,6 +195,15 @@ class ReferenceNest {
   void store(const Instr& instr, int64_t e, Scalar value) const {
     writeElement(buffers_[instr.buffer], kernel_.buffers[instr.buffer].dtype, indexAt(instr, e),
                  value);
+  }
+
+  void scatter(const Instr& instr, int64_t e) const {
+    void* buffer = buffers_[instr.buffer];
+    const int64_t at = indexAt(instr, e) + integer(instr, 1, e);
+    const std::array both{operand(instr, 0, e), readElement(buffer, instr.dtype, at)};
+    const auto combiner = defOf(instr.op).combiner;
+    writeElement(buffer, instr.dtype, at,
+                 combiner ? fold(*combiner, instr.dtype, both).value() : both[0]);
   }
 
   Scalar operand(const Instr& instr, int position, int64_t e) const {

@@ -31,22 +31,6 @@ uint8_t predicateOf(Code code) {
 #define GK_BY_TYPE(i32, i64, f32, f64, ...) \
   (isFloat(type) ? GK_BY_WIDTH(f32, f64, __VA_ARGS__) : GK_BY_WIDTH(i32, i64, __VA_ARGS__))
 
-bool Operations::supports(const vec::Instruction& instruction) const {
-  const Type to = instruction.type;
-  const Type from = instruction.operandType;
-  switch (instruction.code) {
-    case Code::Scan:
-    case Code::Call:
-      return false;
-    case Code::ShiftRight:
-      return a_.avx512 || to != Type::I64;
-    case Code::Convert:
-      return a_.avx512 || (to != Type::I64 && from != Type::I64) || isFloat(to) == isFloat(from);
-    default:
-      return true;
-  }
-}
-
 Held Operations::copy(const Held& source) {
   Held result = registers_.fresh();
   a_.vmovaps(v(result), any(source));

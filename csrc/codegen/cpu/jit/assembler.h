@@ -6,7 +6,7 @@
 
 namespace gk::cpu::jit {
 
-// Vectors that generated code reads. Only AVX2 needs any but the first.
+// Vectors that generated code reads.
 struct alignas(64) Tables {
   int32_t lanes[16];
   // Byte shuffles that move the low half or quarter of each i32 to the front of its 128 bits.
@@ -14,6 +14,9 @@ struct alignas(64) Tables {
   int8_t lowBytes[32];
   float one[8];
   double wideOne[4];
+  // Permutations of i32s. A window is the lanes' numbers, after half a vector of the first one's.
+  int32_t window[24], wideWindow[24];
+  int32_t last[16], wideLast[16];
 };
 
 // Xbyak, with the conventions that all generated loops share. rax, rcx, rdx and r13 are free for
@@ -42,7 +45,11 @@ class Assembler : public Xbyak::CodeGenerator {
         {0, 1, 4, 5, 8, 9, 12, 13, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 4, 5, 8, 9, 12, 13},
         {0, 4, 8, 12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 8, 12},
         {1, 1, 1, 1, 1, 1, 1, 1},
-        {1, 1, 1, 1}};
+        {1, 1, 1, 1},
+        {0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15},
+        {0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15},
+        {15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15},
+        {14, 15, 14, 15, 14, 15, 14, 15, 14, 15, 14, 15, 14, 15, 14, 15}};
     mov(rcx, reinterpret_cast<uintptr_t>(&kTables) + offset);
     return ptr[rcx];
   }

@@ -107,7 +107,7 @@ void Body::drop(int id, int copy) {
 
 void Body::emit(int id, int copy) {
   const Site site{id, copy, program_[id]};
-  ops_.supports(site.instruction) ? emitOperation(site) : callRoutine(site);
+  emitOperation(site);
   for (const int operand : site.instruction.inputs()) {
     if (operand != kNone && plan_.lastUse[operand] == id) drop(operand, copy);
   }
@@ -119,13 +119,17 @@ void Body::emitOperation(const Site& site) {
     case Code::Load:
       return load(site);
     case Code::Gather:
-      return loadLaneByLane(site, activeLanes(site));
+      return gather(site);
     case Code::Store:
       return store(site);
     case Code::Prefetch:
       return prefetch(site);
     case Code::Accumulate:
       return accumulate(site);
+    case Code::Scan:
+      return inTail_ ? callRoutine(site) : scan(site);
+    case Code::Call:
+      return callRoutine(site);
     case Code::Require:
       return require(site);
     default:
@@ -150,13 +154,15 @@ Held Body::compute(const Site& site, int part) {
     case Code::Ne:
     case Code::Lt:
     case Code::Le:
-      return compare(site);
+      return compare(site, part);
     case Code::Convert:
       return convert(site, part);
     case Code::Fma:
       return fusedMultiplyAdd(site, part);
     case Code::Select: {
-      const Held mask = ops_.maskOfPart(read(site, 0), type, part);
+      const bool isWideMask = isWide(program_[site.instruction.operands[0]].type);
+      const Held mask =
+          isWideMask ? read(site, 0, part) : ops_.maskOfPart(read(site, 0), type, part);
       const Held no = read(site, 2, part);
       return ops_.select(type, mask, locate(site, 1, part), no);
     }
@@ -168,12 +174,13 @@ Held Body::compute(const Site& site, int part) {
   return ops_.binary(code, type, a, type == Type::Mask ? read(site, 1) : locate(site, 1, part));
 }
 
-Held Body::compare(const Site& site) {
+Held Body::compare(const Site& site, int resultPart) {
   const auto comparePart = [&](int part) {
     const Held a = read(site, 0, part);
     return ops_.compare(site.instruction.code, site.instruction.operandType, a,
                         locate(site, 1, part));
   };
+  if (isWide(site.instruction.type)) return comparePart(resultPart);
   Held low = comparePart(0);
   return isWide(site.instruction.operandType) ? ops_.joinMasks(low, comparePart(1)) : low;
 }
@@ -275,8 +282,7 @@ void Body::finishReduce(int id) {
     const Xbyak::Reg64 at = cursor(stream);
     const Held before = ops_.loadUniform(reduce.storage, at);
     const Held after = ops_.binary(reduce.combiner, reduce.type, before, value);
-    const Xbyak::Xmm first(after.index());
-    isWide(reduce.type) ? a_.vmovsd(a_.ptr[at], first) : a_.vmovss(a_.ptr[at], first);
+    ops_.storeFirstLane(reduce.type, at, after);
     return std::pair(before, after);
   };
   Held error;

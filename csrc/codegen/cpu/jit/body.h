@@ -52,7 +52,7 @@ class Body {
   void emit(int id, int copy);
   void emitOperation(const Site& site);
   Held compute(const Site& site, int part);
-  Held compare(const Site& site);
+  Held compare(const Site& site, int part);
   Held convert(const Site& site, int part);
   Held fusedMultiplyAdd(const Site& site, int part);
   void require(const Site& site);
@@ -63,6 +63,7 @@ class Body {
   // body_memory.cpp
   std::optional<Xbyak::Reg64> registerOf(int stream) const;
   Xbyak::Address cursorField(int stream, size_t offset) const;
+  void moveToRcx(const Held& uniform);
   // These may use rax and rcx.
   Xbyak::Reg64 cursor(int stream);
   Xbyak::RegExp address(const Site& site);
@@ -71,9 +72,14 @@ class Body {
   void remainingColumns(const Xbyak::Reg64& result);
   void load(const Site& site);
   void store(const Site& site);
+  void storeInPieces(const Site& site);
   void prefetch(const Site& site);
   void accumulate(const Site& site);
   void accumulateErrors(const Site& site, int part, const Held& mask, const Held& errors);
+  void scan(const Site& site);
+  void scanInSteps(const Site& site, const Xbyak::Reg64& carry);
+  void scanLaneByLane(const Site& site, const Xbyak::Reg64& carry);
+  void gather(const Site& site);
   void loadLaneByLane(const Site& site, const Held& active);
   void gatherLanes(const Site& site, const Held& active);
   void callRoutine(const Site& site);

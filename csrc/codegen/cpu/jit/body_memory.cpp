@@ -19,6 +19,7 @@ using Xbyak::RegExp;
 constexpr std::array kCursorRegisters{Operand::R15, Operand::RSI, Operand::RDI, Operand::R8,
                                       Operand::R9,  Operand::R10, Operand::R11};
 constexpr int kFirstCallerSaved = 1;
+constexpr int kPageBytes = 4096;
 
 }  // namespace
 
@@ -38,6 +39,11 @@ Reg64 Body::cursor(int stream) {
   return a_.rax;
 }
 
+void Body::moveToRcx(const Held& uniform) {
+  uniform.inRegister() ? a_.vmovq(a_.rcx, Xbyak::Xmm(uniform.index()))
+                       : a_.mov(a_.rcx, a_.qword[a_.scratch + uniform.offset()]);
+}
+
 RegExp Body::address(const Site& site) {
   const vec::Instruction& instruction = site.instruction;
   const int width = byteWidth(instruction.storage);
@@ -45,9 +51,7 @@ RegExp Body::address(const Site& site) {
   if (instruction.uniform || instruction.code == Code::Gather || instruction.code == Code::Scan)
     return base;
   if (instruction.code == Code::Load && instruction.operands[0] != kNone) {
-    const Held offset = locate(site, 0);
-    offset.inRegister() ? a_.vmovq(a_.rcx, Xbyak::Xmm(offset.index()))
-                        : a_.mov(a_.rcx, a_.qword[a_.scratch + offset.offset()]);
+    moveToRcx(locate(site, 0));
     a_.lea(a_.rax, a_.ptr[base + a_.rcx * width]);
     base = a_.rax;
   }
@@ -88,7 +92,7 @@ void Body::load(const Site& site) {
 
 void Body::store(const Site& site) {
   const vec::Instruction& instruction = site.instruction;
-  if (inTail_ && !a_.avx512 && byteWidth(instruction.storage) < 4) return callRoutine(site);
+  if (inTail_ && !a_.avx512) return storeInPieces(site);
   const Held active = activeLanes(site);
   const RegExp at = address(site);
   for (int part = 0; part < partsOf(instruction); ++part) {
@@ -102,6 +106,35 @@ void Body::store(const Site& site) {
   }
 }
 
+// AVX2's masked stores are slow on some processors, and know no narrow types.
+void Body::storeInPieces(const Site& site) {
+  const Storage storage = site.instruction.storage;
+  for (int part = 0; part < partsOf(site.instruction); ++part)
+    ops_.store(storage, exchange(kResult) + part * a_.vectorBytes, read(site, 0, part));
+  const Held piece = registers_.fresh();
+  a_.lea(a_.rdx, a_.ptr[address(site)]);
+  remainingColumns(a_.rax);
+  a_.xor_(a_.r13d, a_.r13d);
+  for (int count = a_.lanes / 2; count > 0; count /= 2) {
+    const int bytes = count * byteWidth(storage);
+    const Xbyak::Address from = a_.ptr[exchange(kResult) + a_.r13], to = a_.ptr[a_.rdx + a_.r13];
+    Xbyak::Label absent;
+    a_.test(a_.al, count);
+    a_.jz(absent, Assembler::T_SHORT);
+    if (bytes >= 16) {
+      const Xbyak::Xmm vector =
+          bytes == 16 ? a_.halfVector(piece.index()) : a_.vector(piece.index());
+      a_.vmovups(vector, from);
+      a_.vmovups(to, vector);
+    } else {
+      a_.mov(a_.rcx.changeBit(8 * bytes), from);
+      a_.mov(to, a_.rcx.changeBit(8 * bytes));
+    }
+    a_.add(a_.r13d, bytes);
+    a_.L(absent);
+  }
+}
+
 void Body::prefetch(const Site& site) {
   const int bytes = a_.lanes * byteWidth(site.instruction.storage);
   if (site.copy * bytes % kCacheLine != 0) return;
@@ -111,7 +144,7 @@ void Body::prefetch(const Site& site) {
 
 void Body::accumulate(const Site& site) {
   const vec::Instruction& instruction = site.instruction;
-  const Held active = activeLanes(site);
+  const Held active = instruction.padded ? Held() : activeLanes(site);
   for (int part = 0; part < partsOf(instruction); ++part) {
     const RegExp at = address(site) + part * a_.vectorBytes;
     const Held mask = ops_.maskOfPart(active, instruction.type, part);
@@ -135,8 +168,72 @@ void Body::accumulateErrors(const Site& site, int part, const Held& mask, const 
              ops_.binary(Code::Add, Type::F64, ops_.load(next.storage, at, mask), errors), mask);
 }
 
-// For gathers, whose own instructions are no faster on most processors and know no narrow types,
-// and for the masked narrow loads that AVX2 lacks.
+void Body::scan(const Site& site) {
+  const Code combiner = site.instruction.combiner;
+  a_.mov(a_.r13, cursor(site.instruction.stream));
+  const bool picks = combiner == Code::Maximum || combiner == Code::Minimum;
+  picks ? scanInSteps(site, a_.r13) : scanLaneByLane(site, a_.r13);
+}
+
+// An extreme may meet a lane twice, so each step doubles the lanes that have been seen.
+void Body::scanInSteps(const Site& site, const Reg64& carry) {
+  const Code combiner = site.instruction.combiner;
+  const Type type = site.instruction.type;
+  Held total = ops_.loadUniform(site.instruction.storage, carry);
+  for (int part = 0; part < partsOf(site.instruction); ++part) {
+    Held running = read(site, 0, part);
+    for (int bytes = byteWidth(type); bytes < a_.vectorBytes; bytes *= 2)
+      running = ops_.binary(combiner, type, ops_.earlierLanes(type, running, bytes), running);
+    define(site, part, ops_.binary(combiner, type, total, running));
+    total = ops_.binary(combiner, type, total, ops_.lastLane(type, running));
+  }
+  ops_.storeFirstLane(type, carry, total);
+}
+
+// Sums and products round in eager's order.
+void Body::scanLaneByLane(const Site& site, const Reg64& carry) {
+  const vec::Instruction& instruction = site.instruction;
+  passInput(site, 0);
+  {
+    Held total = ops_.loadUniform(instruction.storage, carry);
+    for (int lane = 0; lane < a_.lanes; ++lane) {
+      const int offset = lane * byteWidth(instruction.type);
+      total = ops_.binary(instruction.combiner, instruction.type, total,
+                          ops_.loadUniform(instruction.storage, exchange(0) + offset));
+      ops_.storeFirstLane(instruction.type, exchange(kResult) + offset, total);
+    }
+    ops_.storeFirstLane(instruction.type, carry, total);
+  }
+  takeResult(site);
+}
+
+// The gather instructions are no faster on most processors, and know no narrow types.
+void Body::gather(const Site& site) {
+  const vec::Instruction& instruction = site.instruction;
+  if (const Held active = activeLanes(site); active || instruction.uniform)
+    return loadLaneByLane(site, active);
+  // Offsets that were loaded, and at most moved by one amount, are read again where they lie.
+  int offsets = instruction.operands[0], shift = kNone;
+  if (const vec::Instruction& sum = program_[offsets]; sum.code == Code::Add) {
+    const int side = program_[sum.operands[0]].uniform ? 0 : 1;
+    shift = sum.operands[side];
+    offsets = sum.operands[1 - side];
+  }
+  const vec::Instruction& source = program_[offsets];
+  const bool isInMemory = source.code == Code::Load && !source.uniform && source.mask == kNone &&
+                          (shift == kNone || program_[shift].uniform);
+  if (!isInMemory) passInput(site, 0);
+  a_.lea(a_.rdx, a_.ptr[address(site)]);
+  if (isInMemory && shift != kNone) {
+    moveToRcx(registers_.locate(variable(shift, site.copy)));
+    a_.lea(a_.rdx, a_.ptr[a_.rdx + a_.rcx * byteWidth(instruction.storage)]);
+  }
+  const RegExp at = isInMemory ? address({offsets, site.copy, source}) : exchange(0);
+  for (int part = 0; part < partsOf(instruction); ++part)
+    define(site, part, ops_.gather(instruction.storage, a_.rdx, at + part * a_.vectorBytes));
+}
+
+// For masked gathers, and for the masked narrow loads that AVX2 lacks.
 void Body::loadLaneByLane(const Site& site, const Held& active) {
   const vec::Instruction& instruction = site.instruction;
   const bool gathers = instruction.code == Code::Gather;
@@ -156,8 +253,16 @@ void Body::loadLaneByLane(const Site& site, const Held& active) {
   Xbyak::Label mixed;
   Xbyak::Label done;
   registers_.fresh();
-  a_.cmp(a_.edx, (1 << a_.lanes) - 1);
-  a_.jne(mixed);
+  if (instruction.mask == kNone) {
+    // Lanes past the row may hold anything, and reading them cannot fault inside one page.
+    a_.mov(a_.ecx, a_.eax);
+    a_.and_(a_.ecx, kPageBytes - 1);
+    a_.cmp(a_.ecx, kPageBytes - a_.vectorBytes);
+    a_.ja(mixed);
+  } else {
+    a_.cmp(a_.edx, (1 << a_.lanes) - 1);
+    a_.jne(mixed);
+  }
   const Held result = ops_.load(instruction.storage, a_.rax);
   a_.jmp(done);
   a_.L(mixed);

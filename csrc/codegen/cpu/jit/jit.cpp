@@ -1,14 +1,19 @@
 #include "codegen/cpu/jit/jit.h"
 
 #include "codegen/cpu/jit/body.h"
+#include "codegen/cpu/jit/legalize.h"
 
 namespace gk::cpu::jit {
 namespace {
 
 class MachineLoop final : public Loop {
  public:
-  MachineLoop(std::shared_ptr<const Assembler> code, size_t entry, int64_t scratchBytes)
-      : code_(std::move(code)), entry_(entry), scratchBytes_(scratchBytes) {}
+  MachineLoop(std::shared_ptr<const Assembler> code, size_t entry, int64_t scratchBytes,
+              vec::Program program)
+      : code_(std::move(code)),
+        program_(std::move(program)),
+        entry_(entry),
+        scratchBytes_(scratchBytes) {}
 
   void run(vec::Tile& tile, std::byte* scratch) const override {
     using Function = void (*)(vec::Tile*, std::byte*);
@@ -18,6 +23,8 @@ class MachineLoop final : public Loop {
 
  private:
   std::shared_ptr<const Assembler> code_;
+  // The code points at its scalar functions.
+  vec::Program program_;
   size_t entry_;
   int64_t scratchBytes_;
 };
@@ -76,11 +83,13 @@ void emitFunction(Assembler& a, Body& body) {
 std::vector<std::unique_ptr<Loop>> compile(std::span<const vec::Program* const> programs, Isa isa) {
   const auto assembler = std::make_shared<Assembler>(isa);
   std::vector<std::unique_ptr<Loop>> loops;
-  for (const vec::Program* program : programs) {
+  for (const vec::Program* given : programs) {
+    vec::Program program = isa == Isa::Avx512 ? *given : legalizeForAvx2(*given);
     const size_t entry = assembler->getSize();
-    Body body(*assembler, *program, routinesFor(isa));
+    Body body(*assembler, program, routinesFor(isa));
     emitFunction(*assembler, body);
-    loops.push_back(std::make_unique<MachineLoop>(assembler, entry, body.scratchBytes()));
+    loops.push_back(
+        std::make_unique<MachineLoop>(assembler, entry, body.scratchBytes(), std::move(program)));
   }
   assembler->readyRE();
   return loops;

@@ -1,4 +1,4 @@
-// Operations: conversions, loads and stores.
+// Operations: conversions, permutations, loads and stores.
 #include "codegen/cpu/jit/operations.h"
 
 namespace gk::cpu::jit {
@@ -64,6 +64,23 @@ Held Operations::halfOf(const Held& a, int part) {
   a_.avx512 ? a_.vextractf64x4(half(result), Zmm(a.index()), 1)
             : a_.vextractf128(half(result), Ymm(a.index()), 1);
   return result;
+}
+
+Held Operations::permute(const Held& a, size_t tableOffset) {
+  Held result = registers_.fresh();
+  a_.vmovups(v(result), a_.table(tableOffset));
+  const int index = result.index();
+  a_.avx512 ? a_.vpermps(Zmm(index), Zmm(index), v(a)) : a_.vpermps(Ymm(index), Ymm(index), v(a));
+  return result;
+}
+
+Held Operations::earlierLanes(Type type, const Held& a, int bytes) {
+  const size_t window = isWide(type) ? offsetof(Tables, wideWindow) : offsetof(Tables, window);
+  return permute(a, window + sizeof(Tables::window) / 3 - bytes);
+}
+
+Held Operations::lastLane(Type type, const Held& a) {
+  return permute(a, isWide(type) ? offsetof(Tables, wideLast) : offsetof(Tables, last));
 }
 
 Held Operations::lowWords(const Held& a) {
@@ -147,6 +164,38 @@ void Operations::stream(Storage storage, const RegExp& address, const Held& valu
   a_.L(aligned);
   a_.vmovntps(a_.ptr[a_.rdx], source);
   a_.L(done);
+}
+
+void Operations::storeFirstLane(Type type, const RegExp& address, const Held& value) {
+  const Xmm first(value.index());
+  isWide(type) ? a_.vmovsd(a_.ptr[address], first) : a_.vmovss(a_.ptr[address], first);
+}
+
+Held Operations::gather(Storage storage, const Xbyak::Reg64& base, const RegExp& offsets) {
+  const int width = byteWidth(storage), perQuarter = width == 8 ? 2 : 4;
+  Held result = registers_.fresh();
+  const Held piece = registers_.fresh();
+  for (int quarter = 0; quarter < a_.vectorBytes / 16; ++quarter) {
+    const Xmm into(quarter == 0 ? result.index() : piece.index());
+    for (int lane = 0; lane < perQuarter; ++lane) {
+      a_.mov(a_.r13, a_.qword[offsets + 8 * (quarter * perQuarter + lane)]);
+      const RegExp element = base + a_.r13 * width;
+      if (width == 8) {
+        lane == 0 ? a_.vmovsd(into, a_.ptr[element]) : a_.vmovhps(into, into, a_.ptr[element]);
+      } else if (width == 4) {
+        lane == 0 ? a_.vmovss(into, a_.ptr[element])
+                  : a_.vinsertps(into, into, a_.ptr[element], lane << 4);
+      } else {
+        loadScalar(a_.r13, storage, element);
+        lane == 0 ? a_.vmovd(into, a_.r13d) : a_.vpinsrd(into, into, a_.r13d, lane);
+      }
+    }
+    if (quarter == 0) continue;
+    const int index = result.index();
+    a_.avx512 ? a_.vinsertf32x4(Zmm(index), Zmm(index), into, quarter)
+              : a_.vinsertf128(Ymm(index), Ymm(index), into, 1);
+  }
+  return result;
 }
 
 Held Operations::loadUniform(Storage storage, const RegExp& address) {

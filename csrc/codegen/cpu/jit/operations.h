@@ -13,9 +13,6 @@ class Operations {
  public:
   Operations(Assembler& assembler, Registers& registers) : a_(assembler), registers_(registers) {}
 
-  // False where the instruction must call the VM's routine.
-  bool supports(const vec::Instruction& instruction) const;
-
   Held copy(const Held& source);
   // From rax.
   Held broadcast(vec::Type type);
@@ -32,6 +29,10 @@ class Operations {
   Held errorOfSum(const Held& sum, const Held& a, const Held& b);
   // Exchanges neighbouring runs of `bytes`.
   Held swapNeighbours(const Held& a, int bytes);
+  // Each lane takes the one `bytes` before it, or else the first.
+  Held earlierLanes(vec::Type type, const Held& a, int bytes);
+  // In every lane.
+  Held lastLane(vec::Type type, const Held& a);
 
   // For a 64-bit type, the mask of one part.
   Held compare(vec::Code code, vec::Type type, const Held& a, const Held& source);
@@ -56,6 +57,9 @@ class Operations {
              const Held& partMask = {});
   // Bypasses the caches if the address is aligned. Not for bytes. Uses rdx.
   void stream(vec::Storage storage, const Xbyak::RegExp& address, const Held& value);
+  void storeFirstLane(vec::Type type, const Xbyak::RegExp& address, const Held& value);
+  // base[offsets[lane]], with the i64 offsets in memory. Uses r13.
+  Held gather(vec::Storage storage, const Xbyak::Reg64& base, const Xbyak::RegExp& offsets);
   Held loadUniform(vec::Storage storage, const Xbyak::RegExp& address);
   void loadScalar(const Xbyak::Reg64& result, vec::Storage storage, const Xbyak::RegExp& address);
 
@@ -87,6 +91,7 @@ class Operations {
   Held multiplyWideAvx2(const Held& a, const Held& source);
   Held scaleAvx2(vec::Type type, const Held& a, const Held& source);
   Held compareIntegersAvx2(vec::Code code, bool wide, const Held& a, const Held& source);
+  Held permute(const Held& a, size_t tableOffset);
   // In the low half of the result.
   Held halfOf(const Held& a, int part);
   Held lowWords(const Held& a);

@@ -1,0 +1,109 @@
+#include "passes/expand/lone_calls.h"
+
+#include <algorithm>
+
+#include "passes/expand/table.h"
+
+namespace gk::expanders {
+namespace {
+
+// Below this, a call of ATen costs more than either kernel.
+constexpr int64_t kFewestElements = 1 << 16;
+
+// What is known of a call when its kernel is chosen.
+struct Case {
+  const Type &operand, &result;
+  size_t operands;
+  const LibraryStrengths& libraries;
+
+  // The length of the runs that lie together in the operand.
+  int64_t run() const {
+    for (int dim = operand.rank() - 1; dim >= 0; --dim) {
+      if (operand.layout->strides[dim] == 1 && operand.shape[dim] != 1)
+        return operand.shape[dim].hint();
+    }
+    return 1;
+  }
+  bool isPermuted() const { return operand.layout->strides != contiguousStrides(operand.shape); }
+};
+
+struct Loss {
+  // Flag names.
+  std::string_view ops;
+  const char* where;
+  bool (*applies)(const Case& call);
+};
+
+// Where `python -m benchmarks.ops` has gk's kernels lose.
+constexpr Loss kLosses[] = {
+    {"diag_embed diagonal_scatter select_scatter block_diag", ", which fills and then copies",
+     [](const Case&) { return true; }},
+    {"put", ", which need not lay its operand out in a row", [](const Case&) { return true; }},
+    {"embedding_bag", ", which keeps each bag in registers", [](const Case&) { return true; }},
+    {"flip rot90 pad tril triu index_select index_add index_copy index_reduce max_unpool2d "
+     "max_unpool3d view_copy bmm baddbmm mv batch_norm group_norm",
+     " on short rows", [](const Case& call) { return call.run() < 16; }},
+    {"reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d "
+     "replication_pad3d",
+     " on short rows", [](const Case& call) { return call.run() < 128; }},
+    {"pad view_copy max_unpool2d max_unpool3d", " on permuted dimensions",
+     [](const Case& call) { return call.isPermuted(); }},
+    {"clone roll pad reflection_pad2d replication_pad2d mv index_put index_add index_reduce "
+     "unsafe_masked_index_put_accumulate",
+     " on halves, which it does not widen",
+     [](const Case& call) { return isHalf(call.operand.dtype); }},
+    {"fmod remainder", " at dividing int64 without AVX-512",
+     [](const Case& call) {
+       return call.libraries.atInt64 && call.result.dtype == DType::I64 && call.operands > 1;
+     }},
+    {"cummax cummin", " on one row, which it takes in one pass",
+     [](const Case& call) { return call.run() == call.operand.numel().hint(); }},
+    {"to", " at converting int64 without AVX-512",
+     [](const Case& call) {
+       return call.libraries.atInt64 && call.operand.dtype == DType::I64 &&
+              isFloat(call.result.dtype) && !call.isPermuted();
+     }},
+};
+
+bool passesOn(const Node* node) {
+  return node->op == Op::Item || (node->call && node->call->aliases);
+}
+
+// Such as a norm's statistics, which cost nothing to store.
+bool isTrifle(const Type& type) { return type.numel().hint() < kFewestElements / 16; }
+
+bool isExpandable(const Node* node) { return node->call && table().find(node->call->target); }
+
+}  // namespace
+
+std::vector<bool> findLoneCalls(const Graph& graph) {
+  std::vector<bool> isLone(graph.size(), true);
+  for (const Node* user : graph.nodes()) {
+    const bool isAssignment = user->call && user->call->target == "aten.copy_.default";
+    if (!isExpandable(user) || (passesOn(user) && !isAssignment)) continue;
+    for (const Node* source : user->inputs) {
+      if (!source->type.isTensor() || isTrifle(source->type)) continue;
+      while (passesOn(source) && !source->inputs.empty()) source = source->input(0);
+      if (isExpandable(source)) isLone[source->id] = isLone[user->id] = false;
+    }
+  }
+  return isLone;
+}
+
+std::optional<std::string> findFasterKernel(const Node& call, const std::string& flagName,
+                                            const LibraryStrengths& libraries) {
+  if (call.inputs.empty()) return std::nullopt;
+  const Type& operand = call.input(0)->type;
+  if (!operand.isTensor() || !operand.layout || operand.device.kind != Device::Kind::Cpu ||
+      operand.numel().hint() < kFewestElements) {
+    return std::nullopt;
+  }
+  for (const Loss& loss : kLosses) {
+    const bool isNamed = str(' ', loss.ops, ' ').find(str(' ', flagName, ' ')) != std::string::npos;
+    if (isNamed && loss.applies({operand, call.type, call.inputs.size(), libraries}))
+      return str("it has nothing to fuse with, and ATen is faster", loss.where);
+  }
+  return std::nullopt;
+}
+
+}  // namespace gk::expanders
