@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
-#include <ranges>
 #include <unordered_map>
 
 #include "regions/format.h"
@@ -39,7 +38,7 @@ class Deriver {
       derivation.sources.push_back({known_.at(id), getsGradient});
       images[id] = part.addInput({});
     }
-    for (const int id : std::views::keys(reached)) {
+    for (const auto& [id, getsGradient] : reached) {
       if (known_.contains(id)) continue;
       images[id] = addBare(part, nodeAt(id), images);
       // The last item says how long a list must be.

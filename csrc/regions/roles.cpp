@@ -1,7 +1,6 @@
 #include "regions/roles.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "aten/facts.h"
 #include "passes/expand/policy.h"
@@ -21,7 +20,7 @@ class RoleAssigner {
         isOutput_(graph.size()),
         escapes_(graph.size()) {
     for (const Node* output : graph.outputs) isOutput_[output->id] = true;
-    for (const Node* node : std::views::reverse(graph.nodes())) escapes_[node->id] = escapes(*node);
+    for (size_t id = graph.size(); id-- > 0;) escapes_[id] = escapes(*graph.nodes()[id]);
     for (const Node* node : graph.nodes()) {
       if (roles.emplace_back(roleOf(*node)) == Role::Barrier) lastBarrier_ = node->id;
     }

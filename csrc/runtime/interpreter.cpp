@@ -2,8 +2,6 @@
 
 #include <c10/core/InferenceMode.h>
 
-#include <ranges>
-
 namespace gk {
 
 Interpreter::Interpreter(Graph transcription, Autograd autograd)
@@ -12,7 +10,8 @@ Interpreter::Interpreter(Graph transcription, Autograd autograd)
   const c10::InferenceMode ordinaryTensors(false);
   std::vector<bool> isUsedLater(graph_.size());
   for (const Node* output : graph_.outputs) isUsedLater[output->id] = true;
-  for (const Node* node : std::views::reverse(graph_.nodes())) {
+  for (size_t id = graph_.size(); id-- > 0;) {
+    const Node* node = graph_.nodes()[id];
     BoundNode& bound = bound_[node->id];
     if (node->call) bound.call = bindCall(*node->call, false, autograd);
     if (!isUsedLater[node->id]) bound.releases.push_back(node->id);

@@ -17,10 +17,7 @@ PRETRAINED = bool(os.environ.get("GK_PRETRAINED"))
 LIBRARY_OPS = {
     *("convolution", "convolution_backward"),
     *("max_pool2d_with_indices", "max_pool2d_with_indices_backward"),
-    *(
-        "as_strided",
-        "as_strided_scatter",
-    ),
+    *("as_strided", "as_strided_scatter"),
     "_scaled_dot_product_flash_attention_for_cpu_backward",
 }
 ENCODER = {"num_hidden_layers": 1, "hidden_size": 32, "num_attention_heads": 2}
@@ -73,7 +70,9 @@ TRANSFORMERS = [
     ("whisper", "openai/whisper-tiny", spectrogram, WHISPER),
     ("wav2vec2", "facebook/wav2vec2-base-960h", waveform, {**TEXT, **WAV2VEC2}),
 ]
-MISSES = {"wav2vec2": "three gradients are 2 to 4 times as far from float64 as eager's"}
+MISSES = {
+    "wav2vec2": "it amplifies rounding so much that eager without oneDNN misses the bound too"
+}
 SWIN = {"img_size": 64, "window_size": 4, "embed_dim": 8, "depths": (2, 1), "num_heads": (1, 2)}
 TIMM = [
     ("resnet18", "a1_in1k", {"layers": (1, 1, 1, 1), "channels": (8, 8, 16, 16)}),

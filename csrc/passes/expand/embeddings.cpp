@@ -108,7 +108,7 @@ class Bags {
  private:
   // A bag starts at each offset. Where there is one more, it ends the last bag.
   void findBags(Value offsets) {
-    const Size given = offsets.size(0);
+    const Size& given = offsets.size(0);
     const Value next =
         concat({slice(offsets, 0, 1, given - 1), broadcast(offsets.number(total_), {1})}, 0);
     const Value fits = offsets <= next && offsets >= 0 && offsets <= offsets.number(total_) &&

@@ -211,7 +211,8 @@ class Planner {
     const int transposed = std::min(across.neighbours, shape_.contractions + along.neighbours);
     const bool isThin = std::min(rowCount, laneCount) < kShortestTransposed;
     const double finishing = kCopy + (isThin ? kGather : kTranspose) * transposed;
-    const double calls = rows / height * static_cast<double>(plan_.chains / plan_.parts);
+    const int64_t chainsOfAPart = plan_.chains / plan_.parts;
+    const double calls = rows / height * static_cast<double>(chainsOfAPart);
     const bool isPiecemeal = plan_.form == Form::Stream && laneCount < lanes_.extent;
     const double terms = static_cast<double>(shape_.terms) / static_cast<double>(plan_.parts);
     return (multiplying * shape_.contractions + supplying * (isPiecemeal ? kPiecemeal : 1)) *
