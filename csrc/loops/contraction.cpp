@@ -65,7 +65,7 @@ LoopNest withoutContractions(const LoopNest& nest, Geometry& geometry) {
   const auto kept = hasTerms && nest.has(Kind::ContractRow) ? std::ssize(geometry.terms) : 0;
   for (Index& index : geometry.indices) {
     index.strides.resize(geometry.rank() + kept);
-    std::ranges::rotate(index.strides, index.strides.end() - kept);
+    std::rotate(index.strides.begin(), index.strides.end() - kept, index.strides.end());
   }
   geometry.extents.insert(geometry.extents.begin(), geometry.terms.begin(),
                           geometry.terms.begin() + kept);

@@ -270,7 +270,7 @@ std::optional<std::vector<LoopNest>> lowerFragment(const Fragment& whole) {
     if (!lowerParts(fragment, concat, Sizes(concat->rank()), nests)) return std::nullopt;
     return nests;
   }
-  std::ranges::stable_partition(fragment.results, std::not_fn(hasIndices));
+  std::ranges::stable_sort(fragment.results, {}, hasIndices);
   const Node* last = fragment.results.back();
 
   const Node* reduction = findAnchor(fragment);
