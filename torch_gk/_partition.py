@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._functorch import config
 from torch._functorch._aot_autograd import descriptors
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._ops import OpOverload
 
 from ._aliasing import copy_of, separate_gradients, storage_of, written_inputs
 
@@ -26,9 +28,16 @@ def partition(
     # A weight is free to save, but a snapshot of it is not.
     inputs, written = joint.graph.find_nodes(op="placeholder"), written_inputs(joint.graph)
     free = [i for i in static_lifetime_input_indices or () if inputs[i] not in written]
-    forward, backward = min_cut_rematerialization_partition(
-        joint, *args, num_fwd_outputs=num_fwd_outputs, static_lifetime_input_indices=free, **kwargs
-    )
+    # In torch 2.11 the partitioner merges equal calls, side effects or not.
+    merges = config.cse and not any(map(_is_impure_custom_op, joint.graph.nodes))
+    with config.patch(cse=merges):  # type: ignore[attr-defined]
+        forward, backward = min_cut_rematerialization_partition(
+            joint,
+            *args,
+            num_fwd_outputs=num_fwd_outputs,
+            static_lifetime_input_indices=free,
+            **kwargs,
+        )
     overwritten = {storage_of(node) for node in _overwritten_inputs(forward.graph)}
     saved: Any = forward.graph.output_node().args[0]
     stale = [node for node in saved[num_fwd_outputs:] if storage_of(node) in overwritten]
@@ -39,6 +48,12 @@ def partition(
         backward.recompile()
     separate_gradients(backward)
     return forward, backward
+
+
+def _is_impure_custom_op(node: fx.Node) -> bool:
+    return (
+        isinstance(node.target, OpOverload) and node.target.namespace != "aten" and node.is_impure()
+    )
 
 
 def _overwritten_inputs(graph: fx.Graph) -> list[fx.Node]:

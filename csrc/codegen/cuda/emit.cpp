@@ -37,7 +37,8 @@ class RoutineEmitter {
     const bool shared = tiling_.holding == Holding::SharedMemory;
     return {declarations.code() + out_.code(), values_.arguments, tiling_.threads,
             shared ? tiling_.width * heldBytes(routine_, sweeps_, tiling_.holding) : 0,
-            std::ranges::count(body_, Op::Check, &Instr::op) > 0};
+            std::ranges::count(body_, Op::Check, &Instr::op) > 0 ||
+                std::ranges::count(body_, Instr::Kind::Scan, &Instr::kind) > 0};
   }
 
  private:

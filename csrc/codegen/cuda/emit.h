@@ -17,8 +17,8 @@ struct RoutineCode {
   // The most threads in a block.
   int threads;
   int sharedBytesPerChunk;
-  // Left to itself, ptxas sometimes spills in code that can fail an assertion.
-  bool asserts;
+  // Left to itself, ptxas sometimes spills in code that scans or can fail an assertion.
+  bool registersFirst;
 };
 
 RoutineCode emitRoutine(const Routine& routine, const Schedule& schedule, bool fastMath);

@@ -41,7 +41,8 @@ std::vector<Family> familiesOf(std::span<const Job> jobs) {
 std::string sharedSource(const std::string& name, std::span<const Job> jobs) {
   const std::vector<Family> families = familiesOf(jobs);
   Writer out;
-  out.line(preamble(std::ranges::any_of(jobs, [](const Job& job) { return job.code->asserts; })));
+  out.line(
+      preamble(std::ranges::any_of(jobs, [](const Job& job) { return job.code->registersFirst; })));
   for (size_t i = 0; i < families.size(); ++i) {
     out.line("namespace nest", i, " {\n", families[i].code->source, "}\n");
   }
@@ -114,8 +115,8 @@ size_t fittingJobs(std::span<const Job> jobs) {
 }  // namespace
 
 std::string kernelSource(const std::string& name, const RoutineCode& code) {
-  return text(preamble(code.asserts), "\n", code.source, "\nGK_KERNEL(", name, ", ", code.threads,
-              ", Arguments, p) { run(p, gk::hardware::block()); }\n");
+  return text(preamble(code.registersFirst), "\n", code.source, "\nGK_KERNEL(", name, ", ",
+              code.threads, ", Arguments, p) { run(p, gk::hardware::block()); }\n");
 }
 
 std::vector<GridLaunch> packLaunches(const std::string& name, std::vector<Job> jobs) {
