@@ -30,7 +30,7 @@ def partition(
     free = [i for i in static_lifetime_input_indices or () if inputs[i] not in written]
     # In torch 2.11 the partitioner merges equal calls, side effects or not.
     merges = config.cse and not any(map(_is_impure_custom_op, joint.graph.nodes))
-    with config.patch(cse=merges):  # type: ignore[attr-defined]
+    with config.patch(cse=merges):
         forward, backward = min_cut_rematerialization_partition(
             joint,
             *args,
