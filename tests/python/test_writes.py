@@ -233,3 +233,12 @@ def test_a_write_costs_its_own_size_on_the_cuda_back_end(write):
     with emulation.emulated_cuda():
         compiled = check(write, x, R(4, 16), torch.tensor([5, 2000, 7, 1]), fallbacks=libraries)
         assert bytes_moved(compiled) < x.nbytes / 20
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_circular_pad_copies_its_middle_once(dynamic):
+    def fn(x):
+        return torch.nn.functional.pad(x, (1, 2, 3, 1), mode="circular")
+
+    x = R(2, 3, 90, 100).mT
+    assert bytes_moved(check(fn, x, dynamic=dynamic, exact=True)) < 4 * x.nbytes

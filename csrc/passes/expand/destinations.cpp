@@ -33,6 +33,8 @@ std::vector<Destination> findDestinations(const Graph& graph) {
   std::vector<Destination> destinations(graph.size());
   for (const Node* node : graph.nodes()) {
     if (!changesPart(node)) continue;
+    const Expander* maker = expanderOf(storageOf(node->input(0)));
+    if (maker && maker->traits.uninitialized) destinations[node->id] = Destination::Unset;
     if (isStored(storageOf(node->input(0)))) destinations[node->id] = Destination::Stored;
     if (isAssigned[originals[node->id]->id]) destinations[node->id] = Destination::Input;
   }

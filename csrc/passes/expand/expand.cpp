@@ -116,7 +116,7 @@ class Expansion {
     const bool contracts = !expander.traits.family.empty();
     if (!veto && contracts)
       veto = findBetterLibrary(expander, firstOperandType(node), options_, libraries_);
-    const bool copiesAnyway = destinations_[node.id] == Destination::Computed;
+    const bool copiesAnyway = destinations_[node.id] <= Destination::Unset;
     if (!veto && isLone_[node.id] && copiesAnyway &&
         !options_.clusterOps.asksFor(expander.flagName))
       veto = findFasterKernel(node, expander.flagName, libraries_);

@@ -49,12 +49,16 @@ constexpr Loss kLosses[] = {
     {"pad view_copy max_unpool2d max_unpool3d", " on permuted dimensions",
      [](const Case& call) { return call.isPermuted(); }},
     {"clone roll pad reflection_pad2d replication_pad2d mv index_put index_add index_reduce "
-     "unsafe_masked_index_put_accumulate",
+     "tril triu unsafe_masked_index_put_accumulate",
      " on halves, which it does not widen",
      [](const Case& call) { return isHalf(call.operand.dtype); }},
-    {"fmod remainder", " at dividing int64 without AVX-512",
+    {"div fmod remainder", " at dividing int64 without AVX-512",
      [](const Case& call) {
        return call.libraries.atInt64 && call.result.dtype == DType::I64 && call.operands > 1;
+     }},
+    {"sum mean", " on a few columns that fill no whole squares",
+     [](const Case& call) {
+       return call.run() < 16 && call.run() % 4 != 0 && call.result.numel().hint() == call.run();
      }},
     {"cummax cummin", " on one row, which it takes in one pass",
      [](const Case& call) { return call.run() == call.operand.numel().hint(); }},

@@ -73,6 +73,9 @@ Value countArrivals(const Sizes& shape, Landing landing) {
 bool isWorthWritingInPlace(const Site& s, Value base, Value values) {
   const int64_t whole = base.numel().hint();
   const bool isSmall = whole >= kFewestElements && values.numel().hint() <= whole / kSmallShare;
+  // Most of a new tensor, as a circular pad's middle is, is copied faster without a choice.
+  const bool isBulk = whole >= kFewestElements && values.numel().hint() > whole / 2;
+  if (s.destination() == Destination::Unset && isBulk) return true;
   return s.destination() == Destination::Input || comesFromWrite(values.node()) ||
          (s.destination() == Destination::Stored && isSmall);
 }
