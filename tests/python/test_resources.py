@@ -60,14 +60,19 @@ def test_the_pools_limit_counts_memory_beside_kept_results():
 
 
 def test_without_the_pool_no_memory_is_kept():
-    x, y = torch.ones(4096), torch.ones(4096)
-    for flags, keeps in ("--memory_pool=false", False), ("", True):
-        run = program(OUTER, f"--strict {flags}")
-        gc.collect()
-        (product,) = run([x, y])
-        held = resident_megabytes()
-        del product
-        assert (held - resident_megabytes() < 32) == keeps
+    """In a new process, since an old one's heap may have room for the result, and keep it."""
+    run_python(f"""
+        import torch
+        from support import program, resident_megabytes
+
+        x, y = torch.ones(4096), torch.ones(4096)
+        for flags, keeps in ("--memory_pool=false", False), ("", True):
+            run = program({OUTER!r}, "--strict " + flags)
+            (product,) = run([x, y])
+            held = resident_megabytes()
+            del product
+            assert (held - resident_megabytes() < 32) == keeps
+    """)
 
 
 def test_a_program_that_never_used_the_pool_takes_nothing_from_it():
