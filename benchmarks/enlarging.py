@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
+
+from .trial import tensors_in
 
 ELEMENTS = 1 << 20
 THIN = 4
@@ -19,7 +21,7 @@ def enlargements(arguments: Any, layout: str) -> Iterator[Any]:
 
     The last two dimensions of the first tensor grow or, failing that, only its first.
     """
-    tensors = [x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor)]
+    tensors = tensors_in(arguments)
     if not tensors or not tensors[0].dim() or not all(x.numel() for x in tensors):
         return
     old = tuple(tensors[0].shape)

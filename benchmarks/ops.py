@@ -14,7 +14,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 from tqdm import tqdm
 
 from torch_gk._backend import observe
@@ -23,6 +23,7 @@ from .enlarging import ELEMENTS, LAYOUTS, enlargements
 from .machine import describe_machine
 from .markdown import grid
 from .publish import ROOT, fill
+from .trial import tensors_in
 
 DTYPES = "float32", "float64", "bfloat16", "int64"
 RATIO, OVERHEAD_SECONDS = 1.15, 50e-6
@@ -53,13 +54,9 @@ class Timing:
 class _SizeLimit(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
-        if any(x.numel() > 16 * ELEMENTS for x in _tensors(result)):
+        if any(x.numel() > 16 * ELEMENTS for x in tensors_in(result)):
             raise OverflowError
         return result
-
-
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
 
 
 def _function_of(op: Any) -> Callable[..., Any]:
@@ -77,13 +74,15 @@ def _samples(op: Any, dtype: torch.dtype) -> list[Any]:
     """The likeliest to grow come first: those of rank 2, then of higher ranks, then the largest."""
 
     def unlikeliness(arguments: Any) -> tuple[Any, ...]:
-        tensors = _tensors(arguments)
+        tensors = tensors_in(arguments)
         rank = tensors[0].dim() if tensors else 0
         return rank < 2, any(1 in x.shape for x in tensors), rank, -sum(x.dim() for x in tensors)
 
     samples = itertools.islice(op.sample_inputs("cpu", dtype), SAMPLES_READ)
     found = [(sample.input, sample.args, sample.kwargs) for sample in samples]
-    dense = [x for x in found if all(t.layout is torch.strided and t.numel() for t in _tensors(x))]
+    dense = [
+        x for x in found if all(t.layout is torch.strided and t.numel() for t in tensors_in(x))
+    ]
     return sorted(dense, key=unlikeliness)[:SAMPLES_TRIED]
 
 

@@ -1,4 +1,3 @@
-#include <limits>
 #include <numbers>
 
 #include "vector/ops.h"
@@ -8,7 +7,6 @@ namespace {
 
 using std::numbers::pi;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kStirlingFrom = 8;
 
 // For x > -1/2. Below Stirling's range, gamma(x + 1) = x gamma(x) leads to gamma(2 + u) with

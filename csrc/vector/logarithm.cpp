@@ -1,13 +1,9 @@
-#include <limits>
 #include <numbers>
 
 #include "vector/ops.h"
 
 namespace gk::vec {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 // log(x) = exponent ln 2 + rest.
 struct Logarithm {

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <limits>
+
 #include "vector/builder.h"
 
 // What the op table's `cpu` column is written in.
 namespace gk::vec {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 // basic.cpp
 Value abs(Value x);

@@ -1,12 +1,9 @@
-#include <limits>
 #include <numbers>
 
 #include "vector/ops.h"
 
 namespace gk::vec {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // A number with twice the precision of an f64, as a sum.
 struct Twofold {
@@ -70,8 +67,7 @@ Value pow(Value x, Value y, int64_t (*definition)(const int64_t*)) {
   const Value whole = apply(Code::Trunc, y) == y;
   const Value odd = whole & (apply(Code::Trunc, y * 0.5) != y * 0.5);
   const Value undefined = ~whole & (x < 0) & (x > -kInfinity);
-  return select(undefined, std::numeric_limits<double>::quiet_NaN(),
-                select(odd & isNegative(x), -magnitude, magnitude));
+  return select(undefined, kNan, select(odd & isNegative(x), -magnitude, magnitude));
 }
 
 }  // namespace gk::vec

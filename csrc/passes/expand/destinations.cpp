@@ -5,10 +5,6 @@
 namespace gk::expanders {
 namespace {
 
-const Expander* expanderOf(const Node* node) {
-  return node->call ? table().find(node->call->target) : nullptr;
-}
-
 bool changesPart(const Node* node) {
   const Expander* expander = expanderOf(node);
   return expander && expander->traits.writes && !node->inputs.empty();
@@ -27,7 +23,7 @@ std::vector<Destination> findDestinations(const Graph& graph) {
   std::vector<bool> isAssigned(graph.size());
   for (Node* node : graph.nodes()) {
     originals.push_back(changesPart(node) ? originals[storageOf(node->input(0))->id] : node);
-    if (node->call && node->call->target == "aten.copy_.default" && !node->inputs.empty())
+    if (isAssignment(*node) && !node->inputs.empty())
       isAssigned[node->input(0)->id] = node->input(0)->op == Op::Input;
   }
   std::vector<Destination> destinations(graph.size());

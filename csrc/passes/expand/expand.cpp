@@ -55,8 +55,6 @@ void requireHintsFit(std::span<const Requirement> requirements) {
   }
 }
 
-bool isAssignment(const Node& call) { return call.call->target == "aten.copy_.default"; }
-
 class Expansion {
  public:
   Expansion(const Graph& source, const Options& options, const EagerRules& rules,
@@ -100,7 +98,7 @@ class Expansion {
 
   void visitCall(const Node& node) {
     builder_.origin = node.origin;
-    const Expander* expander = table().find(node.call->target);
+    const Expander* expander = expanderOf(&node);
     const std::optional<std::string> refusal = isHostSize(node) ? emitHostSize(node)
                                                : expander       ? tryExpanding(node, *expander)
                                                           : explainMissingExpander(*node.call);
@@ -262,9 +260,7 @@ class Expansion {
   }
 
   bool isReadByExpandersOnly(const Node& node) const {
-    return !users_[node.id].empty() && std::ranges::all_of(users_[node.id], [](const Node* user) {
-      return user->call && table().find(user->call->target);
-    });
+    return !users_[node.id].empty() && std::ranges::all_of(users_[node.id], expanderOf);
   }
 
   // The write moves to the end of the graph, which nothing may be able to tell.

@@ -76,19 +76,16 @@ bool passesOn(const Node* node) {
 // Such as a norm's statistics, which cost nothing to store.
 bool isTrifle(const Type& type) { return type.numel().hint() < kFewestElements / 16; }
 
-bool isExpandable(const Node* node) { return node->call && table().find(node->call->target); }
-
 }  // namespace
 
 std::vector<bool> findLoneCalls(const Graph& graph) {
   std::vector<bool> isLone(graph.size(), true);
   for (const Node* user : graph.nodes()) {
-    const bool isAssignment = user->call && user->call->target == "aten.copy_.default";
-    if (!isExpandable(user) || (passesOn(user) && !isAssignment)) continue;
+    if (!expanderOf(user) || (passesOn(user) && !isAssignment(*user))) continue;
     for (const Node* source : user->inputs) {
       if (!source->type.isTensor() || isTrifle(source->type)) continue;
       while (passesOn(source) && !source->inputs.empty()) source = source->input(0);
-      if (isExpandable(source)) isLone[source->id] = isLone[user->id] = false;
+      if (expanderOf(source)) isLone[source->id] = isLone[user->id] = false;
     }
   }
   return isLone;

@@ -85,6 +85,16 @@ class Table {
 
 const Table& table();
 
+// Null for a node that is no call, or whose op has none.
+inline const Expander* expanderOf(const Node* node) {
+  return node->call ? table().find(node->call->target) : nullptr;
+}
+
+// Whether it is the `copy_` by which a transcription writes an input.
+inline bool isAssignment(const Node& node) {
+  return node.call && node.call->target == "aten.copy_.default";
+}
+
 // The dtype of an op on `operands`.
 DType resultType(const Site& site, Typing typing, const Values& operands);
 

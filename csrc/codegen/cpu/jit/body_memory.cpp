@@ -281,12 +281,9 @@ void Body::gatherLanes(const Site& site, const Held& active) {
     ops_.loadScalar(a_.r13, instruction.storage, a_.rax + a_.r13 * byteWidth(instruction.storage));
     a_.mov(a_.ptr[result], a_.r13.changeBit(8 * width));
   };
+  // Only a uniform gather comes here without a mask.
+  if (!active) return copyLane(exchange(0), exchange(kResult));
   const int lanes = instruction.uniform ? 1 : a_.lanes;
-  if (!active) {
-    for (int lane = 0; lane < lanes; ++lane)
-      copyLane(exchange(0) + 8 * lane, exchange(kResult) + width * lane);
-    return;
-  }
   Xbyak::Label next;
   Xbyak::Label done;
   a_.and_(a_.edx, (1 << lanes) - 1);
