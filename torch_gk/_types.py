@@ -20,6 +20,8 @@ _DTYPES = {
     torch.bfloat16: "bf16",
     torch.float32: "f32",
     torch.float64: "f64",
+    torch.float8_e4m3fn: "e4m3",
+    torch.float8_e5m2: "e5m2",
 }
 _PLAIN_TYPES = (FakeTensor, torch.Tensor, torch.nn.Parameter)
 _INFINITY = 2**63 - 1

@@ -39,6 +39,16 @@ bool mayRaise(const Node* node) {
   return call && !call->standsIn && !acceptsAnyValues(call->target);
 }
 
+// Such as an attention mask of positions, which would take memory by the square of their number.
+bool isMaskOfLittle(const Node* root, const Clustering::Nodes& reads) {
+  constexpr int64_t kLeastElements = 1 << 22, kLeastGrowth = 64;
+  const int64_t elements = root->type.numel().hint();
+  return root->dtype() == DType::Bool && elements >= kLeastElements &&
+         std::ranges::all_of(reads, [&](const Node* read) {
+           return read->type.numel().hint() <= elements / kLeastGrowth;
+         });
+}
+
 bool holds(const Clustering::Nodes& sorted, const Node* node) {
   return std::ranges::binary_search(sorted, node->id, {}, &Node::id);
 }
@@ -307,6 +317,7 @@ bool Clustering::recompute(Node* root) {
   const bool staysHome = affected.size() == 1;
   if (staysHome && std::ranges::none_of(clusterOf(root).nests[0], isWrite)) return false;
 
+  const double leastGain = isMaskOfLittle(root, reads) ? -kNever : 0;
   double gain = 0;
   std::vector<Cluster*> clusters;
   for (const Node* member : affected) {
@@ -318,7 +329,7 @@ bool Clustering::recompute(Node* root) {
   std::erase(clusters[0]->nests[0], root);
   std::vector<double> times;
   for (const Cluster* cluster : clusters) gain -= times.emplace_back(estimate(cluster->nests[0]));
-  if (!(gain > 0 || (staysHome && gain == 0))) {
+  if (!(gain > leastGain || (staysHome && gain == 0))) {
     setRoot(root, true, readers);
     clusters[0]->nests[0] = home;
     return false;

@@ -122,9 +122,12 @@ class Estimate {
         if (!isPlain) multiplyAdds_ += runs * costOf(body[id]) * widthFactor(body[id]);
       }
     };
-    for (const ValueId factor : factors)
-      add({factor},
-          std::max(1.0, points / std::max(volumeOf(axes[factor]), 1.0) / kUsesOfAPackedValue));
+    for (const ValueId factor : factors) {
+      const double uses = points / std::max(volumeOf(axes[factor]), 1.0);
+      // Decoding costs no more than the packing of a wide copy would.
+      const bool isDecoded = findNarrowFormula(nest_, factor).has_value();
+      add({factor}, isDecoded ? 1 : std::max(1.0, uses / kUsesOfAPackedValue));
+    }
     add(finalStores, 1);
     return findNeeded(nest_, stores);
   }

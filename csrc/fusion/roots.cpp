@@ -95,10 +95,10 @@ Roots chooseRoots(const Graph& graph, int sizeLimit) {
   for (auto it = graph.nodes().rbegin(); it != graph.nodes().rend(); ++it) {
     const Node* node = *it;
     if (isWrite(node)) roots.isObserved[destinationOf(node)->id] = true;
-    if (!isPrimitive(node)) {
+    if (readsMemory(node)) {
       for (Node* operand : node->inputs) roots.isObserved[baseOf(operand)->id] = true;
-      continue;
     }
+    if (!isPrimitive(node)) continue;
     Reach reach = reaches[node->id];
     const bool isView = node->kind() == OpKind::View;
     bool isRoot = roots.isObserved[node->id] || isAlwaysRoot(node) ||

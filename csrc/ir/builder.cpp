@@ -126,7 +126,7 @@ Node* Builder::contract(Node* a, Node* b, int termRank) {
   for (Node*& operand : operands) operand = respellToBroadcast(operand, shape);
   shape.resize(rank);
   return add({.op = Op::Contract,
-              .type = Type::tensor(a->dtype(), std::move(shape), device),
+              .type = Type::tensor(computeType(a->dtype()), std::move(shape), device),
               .inputs = std::move(operands)});
 }
 

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
 namespace gk {
+
+class Graph;
 
 // One argument of a Call. As in the dispatcher, dtypes, layouts and memory formats are integers.
 // A device is a string such as "cuda:0".
@@ -18,6 +21,12 @@ struct Argument {
     int index;
     bool operator==(const Operand&) const = default;
   };
+  // A transcription for control flow to run. It has symbols of its own.
+  struct Subgraph {
+    std::string name;
+    std::shared_ptr<const Graph> graph;
+    bool operator==(const Subgraph&) const = default;
+  };
   using List = std::vector<Argument>;
 
   template <typename T>
@@ -26,7 +35,7 @@ struct Argument {
   }
   bool operator==(const Argument&) const = default;
 
-  std::variant<None, bool, int64_t, double, std::string, Operand, List> value;
+  std::variant<None, bool, int64_t, double, std::string, Operand, List, Subgraph> value;
 };
 
 enum class Effect : uint8_t {

@@ -30,6 +30,8 @@ constexpr auto kTraits = std::to_array<Traits>({
     {"f32", 4, 6, 24},
     {"f64", 8, 7, 53},
     {"other", 8, -1, 0},
+    {"e4m3", 1, 24, 4},
+    {"e5m2", 1, 23, 3},
 });
 
 const Traits& traitsOf(DType dtype) { return kTraits[static_cast<size_t>(dtype)]; }
@@ -66,8 +68,8 @@ int byteWidth(DType dtype) { return traitsOf(dtype).bytes; }
 
 bool widens(DType from, DType to) {
   if (from == to) return true;
-  if (from == DType::Other || to == DType::Other) return false;
-  if (isFloat(from)) return isFloat(to) && byteWidth(to) > byteWidth(from);
+  if (from == DType::Other || to >= DType::Other) return false;
+  if (isFloat(from) || isFloat8(from)) return isFloat(to) && byteWidth(to) > byteWidth(from);
   if (to == DType::U8) return from == DType::Bool;
   return traitsOf(from).precision <= traitsOf(to).precision;
 }
@@ -78,7 +80,7 @@ std::ostream& operator<<(std::ostream& out, DType dtype) { return out << nameOf(
 
 DType dtypeFromAten(int64_t code) {
   const int narrowed = static_cast<int>(std::clamp<int64_t>(code, -1, 255));
-  return dtypeWith(&Traits::atenCode, narrowed).value_or(DType::Other);
+  return std::min(dtypeWith(&Traits::atenCode, narrowed).value_or(DType::Other), DType::Other);
 }
 
 int atenCodeOf(DType dtype) { return traitsOf(dtype).atenCode; }

@@ -8,9 +8,11 @@
 
 namespace gk {
 
-// Other covers what only ATen handles: complex, quantized, 8-bit floats, wide unsigned integers.
-enum class DType : uint8_t { Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64, Other };
+// Other covers what only ATen handles: complex, quantized, wide unsigned integers. The 8-bit floats
+// after it are only ever viewed, and widened by a Cast on the CPU.
+enum class DType : uint8_t { Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64, Other, E4M3, E5M2 };
 
+constexpr bool isFloat8(DType dtype) { return dtype > DType::Other; }
 constexpr bool isFloat(DType dtype) { return dtype >= DType::F16 && dtype <= DType::F64; }
 constexpr bool isHalf(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 constexpr bool isInteger(DType dtype) { return dtype >= DType::U8 && dtype <= DType::I64; }
@@ -18,7 +20,7 @@ constexpr bool isInteger(DType dtype) { return dtype >= DType::U8 && dtype <= DT
 // The dtype that arithmetic on `dtype` runs in: Bool, I32, I64, F32 or F64. It holds every value of
 // `dtype` exactly.
 constexpr DType computeType(DType dtype) {
-  if (isHalf(dtype)) return DType::F32;
+  if (isHalf(dtype) || isFloat8(dtype)) return DType::F32;
   return isInteger(dtype) && dtype != DType::I64 ? DType::I32 : dtype;
 }
 
@@ -30,7 +32,8 @@ std::string_view nameOf(DType dtype);
 std::optional<DType> dtypeNamed(std::string_view name);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
-// To and from c10::ScalarType's numbers, which are how ATen calls spell a dtype.
+// To and from c10::ScalarType's numbers, which are how ATen calls spell a dtype. Since no kernel
+// makes an 8-bit float, its number reads as Other.
 DType dtypeFromAten(int64_t code);
 int atenCodeOf(DType dtype);
 

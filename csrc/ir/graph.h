@@ -12,13 +12,13 @@
 
 namespace gk {
 
-class Graph;
-
 // The op in the user's program that a node came from. All nodes of one expansion share it.
 struct Origin {
   std::string op;    // "aten.gelu.default"
   std::string line;  // "model.py:12: return F.gelu(x)", or empty
   int position = 0;  // of the op in the transcription
+  // "encoder.layer.0.output", or empty
+  std::string module = {};
 };
 
 // An op and its one result. ops.def says which attributes each op reads.
@@ -109,6 +109,10 @@ inline bool isWrite(const Node* node) {
   return node->kind() == OpKind::Scatter || (node->call && node->call->writes);
 }
 inline bool overwrites(const Node* node) { return node->op == Op::Assign || isWrite(node); }
+// Whether it needs its operands in memory, laid out as their types say.
+inline bool readsMemory(const Node* node) {
+  return node->kind() == OpKind::Structure || (node->op == Op::Contract && !isFloat(node->dtype()));
+}
 // What a write or an Assign overwrites.
 inline Node* destinationOf(const Node* write) { return baseOf(write->input(0)); }
 // Whether it overwrites an input of the graph, perhaps after other writes have.

@@ -190,14 +190,15 @@ void verifyReduction(const Node& node) {
 }
 
 void verifyContraction(const Node& node) {
-  verifyDomain(node.op, node.dtype());
+  const bool isOfBytes = node.dtype() == DType::I32;
+  if (!isOfBytes) verifyDomain(node.op, node.dtype());
   const Sizes& left = node.input(0)->shape();
   expect(std::ssize(left) > node.rank(), "it has no terms");
   Sizes whole = node.shape();
   whole.insert(whole.end(), left.begin() + node.rank(), left.end());
   for (const Node* factor : node.inputs) {
     const Sizes& shape = factor->shape();
-    expect(factor->dtype() == node.dtype(), "it changes the dtype");
+    expect(factor->dtype() == (isOfBytes ? DType::I8 : node.dtype()), "it changes the dtype");
     expect(shape.size() == whole.size() && broadcastsTo(shape, whole) &&
                std::equal(shape.begin() + node.rank(), shape.end(), left.begin() + node.rank()),
            "its operands do not line up");
@@ -214,7 +215,7 @@ void verifyNode(const Node& node) {
   if (def.kind == OpKind::Structure) return verifyStructure(node);
 
   expect(node.type.isTensor(), "a primitive must be a tensor");
-  expect(node.dtype() != DType::Other || def.kind == OpKind::View, "no kernel takes its dtype");
+  expect(node.dtype() < DType::Other || def.kind == OpKind::View, "no kernel takes its dtype");
   for (const Node* input : node.inputs) expect(input->type.isTensor(), "an operand is no tensor");
   switch (def.kind) {
     case OpKind::Source:

@@ -1,6 +1,7 @@
 #include "loops/contraction.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace gk {
 namespace {
@@ -21,6 +22,18 @@ std::vector<bool> findFollowers(const LoopNest& nest, Matches matches) {
 
 bool combines(const Instr& instr) {
   return isContraction(instr) || instr.kind == Kind::Reduce || instr.kind == Kind::Scan;
+}
+
+bool computes(const Instr& instr, Op op) { return instr.kind == Kind::Compute && instr.op == op; }
+
+// What `value` is an exact widening of.
+ValueId beforeWidening(const std::vector<Instr>& body, ValueId value) {
+  const auto isExact = [&](const Instr& cast) {
+    const Instr& source = body[cast.operands[0]];
+    return widens(source.dtype, cast.dtype) || computes(source, Op::Nibble);
+  };
+  while (computes(body[value], Op::Cast) && isExact(body[value])) value = body[value].operands[0];
+  return value;
 }
 
 }  // namespace
@@ -74,20 +87,71 @@ LoopNest withoutContractions(const LoopNest& nest, Geometry& geometry) {
   return plain;
 }
 
+std::optional<std::array<ValueId, 2>> findRowBounds(const LoopNest& nest) {
+  std::optional<std::array<ValueId, 2>> bounds;
+  for (const Instr& instr : nest.body) {
+    if (instr.kind == Kind::Scan || (instr.isStore() && instr.perElement)) return std::nullopt;
+    if (instr.kind != Kind::Reduce && instr.kind != Kind::ContractRow) continue;
+    const Instr& promise = nest.body[instr.operands[0]];
+    const std::array promised{promise.operands[1], promise.operands[2]};
+    if (!computes(promise, Op::Within) || bounds.value_or(promised) != promised)
+      return std::nullopt;
+    bounds = promised;
+  }
+  return bounds;
+}
+
+std::optional<NarrowFormula> findNarrowFormula(const LoopNest& nest, ValueId factor) {
+  const std::vector<Instr>& body = nest.body;
+  NarrowFormula formula{.load = factor};
+  if (body[factor].dtype != DType::F32 && body[factor].dtype != DType::I8) return std::nullopt;
+  if (computes(body[factor], Op::Mul)) {
+    const auto [a, b, c] = body[factor].operands;
+    std::tie(formula.load, formula.scale) =
+        body[a].isPlainLoad() ? std::pair(b, a) : std::pair(a, b);
+  }
+  if (const Instr& difference = body[formula.load]; computes(difference, Op::Sub)) {
+    formula.zero = beforeWidening(body, difference.operands[1]);
+    formula.load = difference.operands[0];
+  }
+  formula.load = beforeWidening(body, formula.load);
+  if (const Instr& nibble = body[formula.load]; computes(nibble, Op::Nibble)) {
+    const Instr& half = body[nibble.operands[1]];
+    if (!computes(half, Op::Cast) || body[half.operands[0]].kind != Kind::Index)
+      return std::nullopt;
+    formula.half = half.operands[0];
+    formula.load = beforeWidening(body, nibble.operands[0]);
+  }
+  const auto isLoaded = [&](ValueId value) {
+    return value == kNoValue || body[value].isPlainLoad();
+  };
+  const bool fits = byteWidth(body[formula.load].dtype) < byteWidth(DType::F32) &&
+                    isLoaded(formula.load) && isLoaded(formula.zero) && isLoaded(formula.scale);
+  return fits ? std::optional(formula) : std::nullopt;
+}
+
 bool hasSeparableContractions(const LoopNest& nest) {
   const std::vector<Instr>& body = nest.body;
+  const std::vector<bool> isCombined = findFollowers(nest, combines);
+  const auto waitsForRow = [&](const Instr& instr) {
+    return computes(instr, Op::Within) &&
+           (isCombined[instr.operands[1]] || isCombined[instr.operands[2]]);
+  };
+  if (std::ranges::any_of(body, waitsForRow)) return false;
   if (std::ranges::none_of(body, isContraction)) return true;
   const auto first = std::ranges::find_if(body, isContraction);
   if (first->kind != Kind::Contract || nest.has(Kind::StoreSum) ||
       std::ranges::count(body, Kind::ContractRow, &Instr::kind) > 1) {
     return false;
   }
-  const std::vector<bool> isCombined = findFollowers(nest, combines), isFinish = findFinish(nest);
+  const std::vector<bool> isFinish = findFinish(nest);
   const std::vector<AxisMask> axes = axesOfValues(nest, nest.geometry);
   const auto fits = [&](ValueId id) {
     const Instr& instr = body[id];
     const auto [a, b, c] = instr.operands;
     if (isContraction(instr)) {
+      const bool isLoaded = body[a].isPlainLoad() && body[b].isPlainLoad();
+      if (!isFloat(instr.dtype) && (instr.kind == Kind::ContractRow || !isLoaded)) return false;
       return instr.dtype == first->dtype && !isCombined[b] &&
              (instr.kind == Kind::ContractRow || !isCombined[a]);
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "loops/kernel.h"
@@ -51,7 +52,19 @@ bool isHollow(const Geometry& geometry);
 // The ordinary nest that such a one comes to. Its geometry changes to suit.
 LoopNest withoutContractions(const LoopNest& nest, Geometry& geometry);
 
-// Whether it falls into those parts. A nest without contractions does.
+// The first and end positions outside of which nothing needs a row's elements, if Within says so.
+std::optional<std::array<ValueId, 2>> findRowBounds(const LoopNest& nest);
+
+// A factor that is (load - zero) * scale, in float32, of a narrower load. Only that must be there.
+struct NarrowFormula {
+  ValueId load = kNoValue, zero = kNoValue, scale = kNoValue;
+  // The Index that picks one of the load's nibbles.
+  ValueId half = kNoValue;
+};
+// All that it names are plain loads, but for `half`.
+std::optional<NarrowFormula> findNarrowFormula(const LoopNest& nest, ValueId factor);
+
+// Whether it falls into those parts, and has any bounds of its rows before it starts on them.
 bool hasSeparableContractions(const LoopNest& nest);
 
 }  // namespace gk

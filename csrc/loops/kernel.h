@@ -47,6 +47,9 @@ struct Instr {
   };
 
   bool isStore() const { return kind == Kind::Store || kind == Kind::Scatter; }
+  bool isPlainLoad() const {
+    return kind == Kind::Load && operands[0] == kNoValue && operands[1] == kNoValue;
+  }
   // What a Load or Scatter adds to its index, if anything.
   ValueId offset() const {
     return kind == Kind::Load ? operands[0] : kind == Kind::Scatter ? operands[1] : kNoValue;

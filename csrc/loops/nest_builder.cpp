@@ -104,7 +104,7 @@ ValueId NestBuilder::combine(Op op, ValueId x) {
 }
 
 ValueId NestBuilder::contract(Kind kind, ValueId a, ValueId b) {
-  return add({.kind = kind, .dtype = values_[a].dtype, .operands = {a, b, kNoValue}});
+  return add({.kind = kind, .dtype = computeType(values_[a].dtype), .operands = {a, b, kNoValue}});
 }
 
 void NestBuilder::store(Kind kind, int buffer, DType dtype, const Affine& index, ValueId x) {

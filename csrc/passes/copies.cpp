@@ -28,7 +28,7 @@ std::vector<Uses> findUses(const Graph& graph) {
     const Uses inherited = user.kind() == OpKind::View ? uses[id] : Uses{};
     for (const Node* input : user.inputs) {
       Uses& use = uses[input->id];
-      use.readByCall |= inherited.readByCall || user.op == Op::Call;
+      use.readByCall |= inherited.readByCall || readsMemory(&user);
       use.assigned |= inherited.assigned || user.op == Op::Assign;
       use.lastReader = std::max({use.lastReader, inherited.lastReader, user.id});
       use.crossesBarrier |=

@@ -51,8 +51,21 @@ Node* foldCastChain(Builder& b, const Node& outer) {
   const DType from = source->dtype(), via = inner->dtype(), to = outer.dtype();
   // An integer that is out of range wraps, but not by way of a float.
   if (isInteger(from) && isFloat(via) && isInteger(to) && !widens(from, to)) return nullptr;
-  const bool isExact = widens(from, via) || (computeType(via) == from && fitsIn(source, via));
+  const bool isExact = widens(from, via) ||
+                       (via == DType::I8 && baseOf(source)->op == Op::Nibble) ||
+                       (computeType(via) == from && fitsIn(source, via));
   return isExact ? b.cast(source, to) : nullptr;
+}
+
+// Looks only at short formulas, since CSE has yet to merge them.
+bool isSameValue(Node* a, Node* b, int depth = 4) {
+  if (a == b) return true;
+  const bool isFormula =
+      a->kind() == OpKind::Pointwise || a->kind() == OpKind::Reduce || a->op == Op::Constant;
+  return isFormula && depth > 0 && a->op == b->op && a->type == b->type && a->dims == b->dims &&
+         bitsOf(a->value) == bitsOf(b->value) && a->op != Op::Copy &&
+         std::ranges::equal(a->inputs, b->inputs,
+                            [&](Node* x, Node* y) { return isSameValue(x, y, depth - 1); });
 }
 
 // The other operand of a commutative op, if one is `identity`.
@@ -78,6 +91,8 @@ Node* foldIdentity(Builder& b, const Node& node) {
     case Op::Add:
       return otherOperand(node, -0.0);
     case Op::Sub:
+      if (isInteger(node.dtype()) && x->op == Op::Add && isSameValue(x->input(1), node.input(1)))
+        return x->input(0);
       return isSplat(node.input(1), 0.0) ? x : nullptr;
     case Op::Mul:
       return otherOperand(node, 1);

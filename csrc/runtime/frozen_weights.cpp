@@ -18,7 +18,20 @@ std::vector<int> sourcesRead(const Preparation& preparation) {
   for (size_t i = 0; i < preparation.sources.size(); ++i) {
     if (!users[preparation.graph.inputs()[i]->id].empty()) read.push_back(preparation.sources[i]);
   }
+  for (const auto& [position, range] : preparation.assumptions) {
+    if (std::ranges::count(read, position) == 0) read.push_back(position);
+  }
   return read;
+}
+
+bool liesWithin(const c10::IValue& value, Range range) {
+  if (!value.isTensor() || !isPlain(value.toTensor())) return false;
+  const at::Tensor& tensor = value.toTensor();
+  if (!tensor.is_cpu() || tensor.scalar_type() != at::kChar ||
+      !tensor.is_non_overlapping_and_dense())
+    return false;
+  return std::ranges::all_of(std::span(tensor.const_data_ptr<int8_t>(), tensor.numel()),
+                             [&](int8_t x) { return x >= range.min && x <= range.max; });
 }
 
 }  // namespace
@@ -33,6 +46,7 @@ FrozenWeights::FrozenWeights(const Graph& main, Preparation preparation, const O
     : main_(main),
       sources_(preparation.sources),
       watched_(sourcesRead(preparation)),
+      assumptions_(preparation.assumptions),
       program_(std::move(preparation.graph), options),
       modules_(kMostModules) {}
 
@@ -57,6 +71,10 @@ Misfit FrozenWeights::appendPrepared(Stack& stack) const {
     });
     // The old copy goes before the new one is made.
     module.reset();
+    for (const auto& [position, range] : assumptions_) {
+      if (!liesWithin(stack[position], range))
+        return describeMisfit(main_, position, stack[position], "has outgrown its range");
+    }
     module = prepare(stack);
     modules_.insert(std::move(addresses), module);
   }
@@ -71,6 +89,18 @@ std::shared_ptr<const FrozenWeights::ModuleWeights> FrozenWeights::prepare(
   for (const int position : sources_) module->prepared.push_back(stack.at(position));
   program_.run(module->prepared);
   return module;
+}
+
+std::vector<Assumption> observeRanges(const Stack& inputs, const std::vector<int>& positions) {
+  std::vector<Assumption> assumptions;
+  for (const int position : positions) {
+    for (const Range range : {kZeroes, kNibbles}) {
+      if (!liesWithin(inputs.at(position), range)) continue;
+      assumptions.push_back({position, range});
+      break;
+    }
+  }
+  return assumptions;
 }
 
 }  // namespace gk

@@ -16,7 +16,7 @@ class FrozenWeights {
  public:
   FrozenWeights(const Graph& main, Preparation preparation, const Options& options);
 
-  // Takes the main graph's own inputs.
+  // Takes the main graph's own inputs. Weights that break an assumption are a misfit.
   Misfit appendPrepared(Stack& stack) const;
 
  private:
@@ -29,8 +29,12 @@ class FrozenWeights {
   const Graph& main_;
   // Positions among the main graph's inputs: those that the program takes, and those that it reads.
   const std::vector<int> sources_, watched_;
+  const std::vector<Assumption> assumptions_;
   const Program program_;
   mutable LruCache<Addresses, ModuleWeights> modules_;
 };
+
+// The assumptions that hold of the inputs at these positions, which are int8s.
+std::vector<Assumption> observeRanges(const Stack& inputs, const std::vector<int>& positions);
 
 }  // namespace gk

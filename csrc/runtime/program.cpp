@@ -76,6 +76,22 @@ bool mayRunAgain(const Graph& graph) {
   C10_THROW_ERROR(OutOfMemoryError, "torch_gk cannot allocate memory");
 }
 
+// A transcription, compiled under some assumptions about its frozen inputs.
+struct Variant {
+  Variant(const Graph& transcription, const Options& options, Preparation&& preparation)
+      : executor(compile(transcription.clone(), options, preparation), options) {
+    if (!preparation.sources.empty())
+      frozen.emplace(transcription, std::move(preparation), options);
+  }
+
+  Misfit appendPrepared(Stack& stack) const {
+    return frozen ? frozen->appendPrepared(stack) : Misfit();
+  }
+
+  Executor executor;
+  std::optional<FrozenWeights> frozen;
+};
+
 }  // namespace
 
 class Program::State {
@@ -86,10 +102,10 @@ class Program::State {
         mayRunAgain_(mayRunAgain(transcription_)) {
     if (options.memoryPool && hasHostTensors(transcription_)) lease_.emplace();
     try {
-      Preparation preparation;
-      fused_.emplace(compile(transcription_.clone(), options, preparation), options);
-      if (!preparation.sources.empty())
-        frozen_.emplace(transcription_, std::move(preparation), options);
+      current_ = &general_.emplace(transcription_, options, Preparation());
+      if (isPassEnabled(options, "library", "narrow_integers", options.optLevel >= 2))
+        narrowable_ = findNarrowable(transcription_);
+      hasSeenWeights_ = narrowable_.empty();
     } catch (const std::bad_alloc&) {
       raiseOutOfMemory();
     } catch (const std::exception& error) {
@@ -115,7 +131,7 @@ class Program::State {
   }
 
   Description describe() {
-    if (!failed_ && !lastCallMisfitted_) return fused_->describe();
+    if (!failed_ && !lastCallMisfitted_) return current_.load()->executor.describe();
     return describeUnfused(transcription_, unfusedReason());
   }
 
@@ -130,11 +146,15 @@ class Program::State {
   bool tryFused(Stack& stack, InterruptCheck checkInterrupt) {
     const AllocationScope pooled(lease());
     const size_t inputs = stack.size();
-    Misfit misfit = frozen_ ? frozen_->appendPrepared(stack) : Misfit();
+    if (!hasSeenWeights_) narrowFor(stack);
+    const Variant* variant = current_;
+    Misfit misfit = variant->appendPrepared(stack);
+    if (misfit && variant != &*general_)
+      misfit = (current_ = variant = &*general_)->appendPrepared(stack);
     const size_t given = stack.size();
     Stack kept = mayRunAgain_ ? stack : Stack();
     try {
-      if (!misfit) misfit = fused_->run(stack, checkInterrupt);
+      if (!misfit) misfit = variant->executor.run(stack, checkInterrupt);
       if (!misfit) {
         if (lastCallMisfitted_) lastCallMisfitted_ = false;
         return true;
@@ -152,6 +172,13 @@ class Program::State {
     }
     stack.resize(inputs);
     return false;
+  }
+
+  void narrowFor(const Stack& inputs) {
+    if (hasSeenWeights_.exchange(true)) return;
+    Preparation preparation{.assumptions = observeRanges(inputs, narrowable_)};
+    if (!preparation.assumptions.empty())
+      current_ = &narrowed_.emplace(transcription_, options_, std::move(preparation));
   }
 
   void noteMisfit(std::string misfit) {
@@ -183,9 +210,12 @@ class Program::State {
   const Graph transcription_;
   const Options options_;
   const bool mayRunAgain_;
-  std::optional<Executor> fused_;
+  // The narrowed one serves from the first call until some weight no longer fits it.
+  std::optional<Variant> general_, narrowed_;
+  std::atomic<const Variant*> current_ = nullptr;
+  std::vector<int> narrowable_;
+  std::atomic<bool> hasSeenWeights_ = true;
   std::optional<Interpreter> unfused_;
-  std::optional<FrozenWeights> frozen_;
   ForkSafeMutex mutex_;
   std::atomic<bool> failed_ = false, lastCallMisfitted_ = false;
   std::string unfusedReason_;

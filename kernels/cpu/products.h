@@ -33,33 +33,76 @@ struct BroadcastTile {
   int64_t streamAhead;
 };
 
-// sums[column][row] (+)= the dot product of a row and a column, both contiguous.
+// How a factor that lies along its terms is stored. An affine one is (stored - zero) * scale, with
+// a zero of the stored type and a float scale for each *group* of terms.
+enum class Format : uint8_t {
+  Plain,
+  Float16,
+  BFloat16,
+  ScaledE4M3,
+  ScaledE5M2,
+  Int8,
+  AffineInt8,
+  AffineUInt8,
+  // Signed. The first half of a step is in the low bits of its bytes, and the second in the high.
+  ScaledNibbles,
+  AffineNibbles,
+};
+inline constexpr int kFormats = static_cast<int>(Format::AffineNibbles) + 1;
+
+// Groups and nibbles come in whole steps of this many terms, and are read from the start of one.
+inline constexpr int kTermsOfAStep = 32;
+
+// Rows of terms in some Format.
+struct Rows {
+  struct ByGroup {
+    const char* data;
+    int64_t rowStep, groupStep;
+  };
+
+  const char* data;
+  int64_t step, count, terms;
+  ByGroup scales, zeros;
+  int64_t termsOfFirstGroup, termsOfAGroup;
+};
+
+// sums[column][row] (+)= the dot product of a row and a column, which is contiguous and plain.
 struct DotTile {
-  const char* rows;
-  int64_t rowStep, rowCount;
+  Rows rows;
   const char* columns[kMostDotColumns];
-  int64_t terms;
   char* sums;
   int64_t sumColumnStep;
   bool accumulates;
 };
 
-struct MicroKernels {
-  // The elements of a vector, and the widest tile. Narrower ones have up to kMostTileRows.
-  int lanes, tileRows, tileVectors;
-  // By rows and vectors, each less one.
-  void (*broadcast[kMostTileRows][kMostTileVectors])(BroadcastTile&);
-  // Whole panels that are read from memory once. By rows, less one.
-  void (*stream[kMostTileRows])(BroadcastTile&);
+struct Reader {
+  // Makes the rows plain.
+  void (*decode)(const Rows& rows, char* to, int64_t toStep);
   // By columns, less one.
   void (*dot[kMostDotColumns])(const DotTile&);
 };
 
+struct MicroKernels {
+  const Reader& readerOf(Format format) const { return readers[static_cast<int>(format)]; }
+
+  // The elements of a vector, and the widest tile. Narrower ones have up to kMostTileRows.
+  int lanes, tileRows, tileVectors;
+  // A plain element of integers holds several terms. A BroadcastTile counts such elements.
+  int termsPerElement;
+  // By rows and vectors, each less one.
+  void (*broadcast[kMostTileRows][kMostTileVectors])(BroadcastTile&);
+  // Whole panels that are read from memory once. By rows, less one.
+  void (*stream[kMostTileRows])(BroadcastTile&);
+  Reader readers[kFormats];
+};
+
 struct Products {
-  MicroKernels floats, doubles;
+  MicroKernels floats, doubles, bytes;
 };
 
 // products.cpp, compiled once for each instruction set. The baseline of ARM is NEON.
 extern const Products kBaselineProducts, kAvx2Products, kAvx512Products;
+// vnni.cpp, likewise.
+extern const MicroKernels kAvx2VnniProducts, kAvx512VnniProducts;
 
 }  // namespace gk::cpu

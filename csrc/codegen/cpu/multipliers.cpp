@@ -12,10 +12,13 @@ namespace gk::cpu {
 Multipliers multipliersOf([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
   // PyTorch asks for AMX-FP16 before it lets oneDNN multiply in TensorFloat-32.
-  constexpr unsigned kAvx512Bf16 = 1 << 5, kAmxFp16 = 1 << 21;
+  constexpr unsigned kAvxVnni = 1 << 4, kAvx512Bf16 = 1 << 5, kAmxFp16 = 1 << 21;
   unsigned features = 0, unused = 0;
-  if (isa == Isa::Avx512) __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
-  return {isa != Isa::Baseline, (features & kAvx512Bf16) != 0, (features & kAmxFp16) != 0};
+  if (isa == Isa::Baseline) return {};
+  __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+  if (isa == Isa::Avx2) return {.fused = true, .bytes = (features & kAvxVnni) != 0};
+  return {true, (features & kAvx512Bf16) != 0, (features & kAmxFp16) != 0,
+          __builtin_cpu_supports("avx512vnni") != 0};
 #elif defined(__aarch64__)
   return {.fused = true, .bfloat16 = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0};
 #else

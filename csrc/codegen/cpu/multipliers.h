@@ -10,6 +10,8 @@ struct Multipliers {
   bool fused = false;
   // Of narrow floats, which only the libraries use.
   bool bfloat16 = false, tensorFloat32 = false;
+  // Of int8s, into int32s: VNNI.
+  bool bytes = false;
 };
 
 Multipliers multipliersOf(Isa isa);

@@ -11,6 +11,7 @@
 
 #include "codegen/cpu/jit/jit.h"
 #include "codegen/cpu/loop.h"
+#include "codegen/cpu/multipliers.h"
 #include "codegen/cpu/vm.h"
 
 #ifdef GK_JIT
@@ -88,8 +89,13 @@ const Routines& routinesFor([[maybe_unused]] Isa isa) {
 
 const Products& productsFor([[maybe_unused]] Isa isa) {
 #ifdef GK_X86
-  if (isa == Isa::Avx512) return kAvx512Products;
-  if (isa == Isa::Avx2) return kAvx2Products;
+  const auto withVnni = [](Products products, Isa set, const MicroKernels& bytes) {
+    if (multipliersOf(set).bytes) products.bytes = bytes;
+    return products;
+  };
+  static const Products avx512 = withVnni(kAvx512Products, Isa::Avx512, kAvx512VnniProducts);
+  static const Products avx2 = withVnni(kAvx2Products, Isa::Avx2, kAvx2VnniProducts);
+  if (isa != Isa::Baseline) return isa == Isa::Avx512 ? avx512 : avx2;
 #endif
   return kBaselineProducts;
 }

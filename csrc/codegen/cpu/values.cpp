@@ -42,6 +42,8 @@ vec::Storage storageOf(DType dtype) {
   switch (dtype) {
     case DType::Bool:
     case DType::U8:
+    case DType::E4M3:
+    case DType::E5M2:
       return vec::Storage::U8;
     case DType::I8:
       return vec::Storage::I8;
@@ -66,6 +68,11 @@ Value constant(vec::Builder& builder, Scalar value, DType dtype) {
 Value decode(Value stored, DType dtype) {
   if (dtype == DType::Bool) return stored != 0;
   if (dtype == DType::F16) return apply(Code::FromHalf, stored);
+  if (dtype == DType::E5M2) return apply(Code::FromHalf, stored << 8);
+  if (dtype == DType::E4M3) {
+    const Value magnitude = stored & 0x7f, sign = (stored & 0x80) << 8;
+    return apply(Code::FromHalf, select(magnitude == 0x7f, 0x7e00, magnitude << 7) | sign) * 256;
+  }
   return (dtype == DType::BF16 ? stored << 16 : stored).as(typeOf(dtype));
 }
 

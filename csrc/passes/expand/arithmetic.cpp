@@ -234,7 +234,7 @@ void addArithmetic(Table& t) {
   t.formula("pow.*", Numbers, [](Value a, Value b) { return compute(Op::Pow, {a, b}); });
   t.formula("max.other", Common, maximum);
   t.formula("min.other", Common, minimum);
-  t.formula("prims.fma", Floats, fma);
+  t.formula("prims::fma", Floats, fma);
 
   t.traits.composite = true;
   t.add("addcmul", [](const Site& s) { return addProduct(s, Op::Mul); });

@@ -65,6 +65,20 @@ Value linear(const Site& s) {
   return (product + broadcast(s.tensor(2), product.shape())).to(x.dtype());
 }
 
+Value multiplyBytes(const Site& s) {
+  const Value a = s.tensor(0), b = s.tensor(1);
+  const bool isUnsigned = a.dtype() == DType::U8;
+  require(a.rank() == 2 && b.rank() == 2 && s.isTraced(), "an operand has the wrong rank");
+  require((isUnsigned || a.dtype() == DType::I8) && b.dtype() == DType::I8, "it is not on int8s");
+  const auto rowsOf = [](Value x) { return laidOut(x, contiguousStrides(x.shape())); };
+  const Value left = rowsOf(isUnsigned ? (a - 128).to(DType::I8) : a),
+              right = rowsOf(transpose(b, 0, 1));
+  const Value product =
+      a.wrap(s.builder().contract(unsqueeze(left, 1).node(), unsqueeze(right, 0).node(), 1));
+  // As torchao spells it, so that its own correction cancels this one.
+  return isUnsigned ? product + sum(b, {0}) * 128 : product;
+}
+
 }  // namespace
 
 Value multiplyByTranspose(Value a, Value b) {
@@ -88,6 +102,7 @@ void addContractions(Table& t) {
   t.add("addmv", accumulating<2, 1>);
   t.add("matmul", matmul);
   t.add("linear", linear);
+  t.add("_int_mm", multiplyBytes);
   t.traits.family = "bmm";
   t.add("bmm", plain<3, 3>);
   t.add("baddbmm", accumulating<3, 3>);

@@ -67,7 +67,7 @@ void addConversions(Table& t) {
   t.add("fill.*", fill);
   t.add("zero", [](const Site& s) { return overwrite(s, s.number(0)); });
   t.add("lift_fresh_copy", [](const Site& s) { return s.tensor(0); });
-  t.add("prims.convert_element_type",
+  t.add("prims::convert_element_type",
         [](const Site& s) { return s.value(0).to(s.dtype(1, DType::Other)); });
 
   t.traits.result = Traits::Result::AsIs;

@@ -28,9 +28,12 @@ struct SeedPool {
   int64_t taken = 0;
 };
 
-void requireFusable(const Type& type) {
+void requireFusable(const Type& type, const Expander& expander) {
   if (!type.isTensor()) return;
-  require(type.dtype != DType::Other, "only ATen handles its dtype");
+  const bool viewsOrConverts = expander.traits.result == Traits::Result::AsIs;
+  require(type.dtype < DType::Other ||
+              (isFloat8(type.dtype) && viewsOrConverts && type.device.kind == Device::Kind::Cpu),
+          "only ATen handles its dtype");
   require(type.device.kind != Device::Kind::Other, "only ATen handles its device");
 }
 
@@ -169,9 +172,9 @@ class Expansion {
     std::vector<Node*> operands;
     Argument::List arguments = resolve(node, node.call->arguments, operands);
     const std::vector<const Type*> expected = expectedTypes(node, expander);
-    for (const Node* operand : operands) requireFusable(operand->type);
+    for (const Node* operand : operands) requireFusable(operand->type, expander);
     for (const Type* type : expected) {
-      if (type) requireFusable(*type);
+      if (type) requireFusable(*type, expander);
       require(!type || knowsSymbols(*type), "the size of its result depends on data");
     }
 
@@ -183,6 +186,9 @@ class Expansion {
       results.push_back(value.exists() ? finish(value.node(), type, expander.traits, site)
                                        : nullptr);
     }
+    for (const Node* added : std::span(result_.nodes()).subspan(firstNewId_))
+      require(!isFloat8(added->dtype()) || added->kind() == OpKind::View,
+              "only ATen makes its dtype");
     if (!expander.returnsTuple) return {results[0]};
     requireItemsExist(node, results, expander.traits);
     return {nullptr, std::move(results)};

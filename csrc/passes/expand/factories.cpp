@@ -143,7 +143,7 @@ void addFactories(Table& t) {
   t.add("arange", [](const Site& s) { return arange(s, 1); });
   t.add("arange.start", [](const Site& s) { return arange(s, 2); });
   t.add("arange.start_step", [](const Site& s) { return arange(s, 3); });
-  t.add("prims.iota", primsIota);
+  t.add("prims::iota", primsIota);
   t.add("linspace.*", linspace);
   t.add("logspace.*", logspace);
   t.add("eye", [](const Site& s) { return eye(s, 0); });

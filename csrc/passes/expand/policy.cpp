@@ -60,8 +60,8 @@ std::optional<std::string> findVeto(const Node& call, const Expander& expander,
 std::optional<std::string> findBetterLibrary(const Expander& expander, const Type& operand,
                                              const Options& options,
                                              const LibraryStrengths& libraries) {
-  if (operand.device.kind != Device::Kind::Cpu || !isFloat(operand.dtype))
-    return "it is a library op";
+  const bool hasKernel = isFloat(operand.dtype) || expander.flagName == "int_mm";
+  if (operand.device.kind != Device::Kind::Cpu || !hasKernel) return "it is a library op";
   if (options.clusterOps.asksFor(nameInLists(expander, options))) return std::nullopt;
   if (libraries.always) return "it is a library op, for which gk has no kernel on this processor";
   if (isHalf(operand.dtype) && libraries.halves)

@@ -21,7 +21,11 @@ DType resultType(const Site& site, Typing typing, const Values& operands) {
 void Table::insert(std::string_view names, Expander expander) {
   std::istringstream words{std::string(names)};
   for (std::string target; words >> target;) {
-    if (!target.starts_with("prims.") && !target.starts_with("py.")) target.insert(0, "aten.");
+    if (const size_t colons = target.find("::"); colons != std::string::npos) {
+      target.replace(colons, 2, ".");
+    } else if (!target.starts_with("py.")) {
+      target.insert(0, "aten.");
+    }
     if (std::ranges::count(target, '.') == 1 && !target.starts_with("py.")) target += ".default";
     expander.flagName = flagNameOf(target);
     if (!expanders_.emplace(target, expander).second)
@@ -69,11 +73,11 @@ const Table& table() {
   static const Table all = [] {
     Table table;
     for (const auto family :
-         {addArithmetic, addMath,     addActivations,  addConversions, addFactories,
-          addRandom,     addViews,    addMovement,     addPadding,     addResampling,
-          addIndexing,   addScatters, addEmbeddings,   addReductions,  addSoftmaxes,
-          addNorms,      addLosses,   addContractions, addAttention,   addHostArithmetic,
-          addForeach}) {
+         {addArithmetic,   addMath,     addActivations,  addConversions, addFactories,
+          addRandom,       addViews,    addMovement,     addPadding,     addResampling,
+          addIndexing,     addScatters, addEmbeddings,   addReductions,  addSoftmaxes,
+          addNorms,        addLosses,   addContractions, addAttention,   addHostArithmetic,
+          addQuantization, addForeach}) {
       table.traits = {};
       family(table);
     }

@@ -53,7 +53,7 @@ class Table {
   // Those of the ops that are added next.
   Traits traits;
 
-  // `names` is a list such as "neg add.Tensor sum.* prims.fma". A name without an overload means
+  // `names` is a list such as "neg add.Tensor sum.* prims::fma". A name without an overload means
   // the default one, and * means all that have no entry of their own.
   void add(std::string_view names, std::function<Value(const Site&)> expander);
   void addTuple(std::string_view names, std::function<Values(const Site&)> expander);
@@ -118,6 +118,9 @@ void addNorms(Table& table);
 void addLosses(Table& table);
 void addContractions(Table& table);
 void addAttention(Table& table);
+void addQuantization(Table& table);
+void addPooling(Table& table);
+void addConvolutions(Table& table);
 void addHostArithmetic(Table& table);
 // Refers to the entries of the others.
 void addForeach(Table& table);

@@ -233,7 +233,7 @@ void addViews(Table& t) {
   t.add("lift_fresh resolve_conj resolve_neg positive", same);
   t.add("broadcast_to", expand);
   t.add("expand_as", [](const Site& s) { return broadcast(s.tensor(0), s.tensor(1).shape()); });
-  t.add("prims.broadcast_in_dim", broadcastInDim);
+  t.add("prims::broadcast_in_dim", broadcastInDim);
   t.addTuple("unsafe_split.Tensor", split);
   t.addTuple("split.sizes split unsafe_split_with_sizes", splitWithSizes);
   t.addTuple("chunk unsafe_chunk", chunk);

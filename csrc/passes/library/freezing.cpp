@@ -116,7 +116,7 @@ bool hoistFrozenOperands(Graph& graph, Preparation& preparation) {
       if (isComputed && std::ranges::count(hoisted, operand) == 0) hoisted.push_back(operand);
     }
   }
-  if (hoisted.empty()) return false;
+  if (hoisted.empty() && preparation.assumptions.empty()) return false;
 
   Graph main;
   main.requirements = graph.requirements;

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "passes/library/narrowing.h"
 
 namespace gk {
 
@@ -12,6 +13,8 @@ struct Preparation {
   Graph graph;
   // Which of the main graph's inputs it takes.
   std::vector<int> sources;
+  // What both graphs take for granted. It is given, where the rest is found.
+  std::vector<Assumption> assumptions;
 };
 
 // By node id: whether the value follows from frozen inputs that the graph does not mutate.

@@ -14,8 +14,12 @@ PassManager makeLibraryStage(const Options& options, const Libraries& libraries,
   const auto hoist = [&preparation](Graph& graph) {
     return hoistFrozenOperands(graph, preparation);
   };
+  const auto narrow = [&preparation](Graph& graph) {
+    return narrowIntegers(graph, preparation.assumptions);
+  };
   return {"library",
-          {{"fold_batch_norm", foldBatchNorms, on},
+          {{"narrow_integers", narrow, on},
+           {"fold_batch_norm", foldBatchNorms, on},
            {"channels_last", convolveChannelsLast, on},
            {"route", route, on},
            {"pack", pack, on},

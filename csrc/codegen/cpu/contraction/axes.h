@@ -14,6 +14,9 @@ namespace gk::cpu {
 struct Interval {
   int64_t size() const { return end - begin; }
   bool operator==(const Interval&) const = default;
+  Interval within(Interval other) const {
+    return {std::max(begin, other.begin), std::min(end, other.end)};
+  }
 
   int64_t begin, end;
 };

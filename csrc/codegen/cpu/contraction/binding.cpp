@@ -6,6 +6,7 @@
 
 #include "codegen/cpu/contraction/bound_contraction.h"
 #include "loops/contraction.h"
+#include "support/error.h"
 
 namespace gk::cpu {
 namespace {
@@ -15,6 +16,10 @@ using Kind = Instr::Kind;
 // Row reductions and the contraction after them are scheduled for this many rows, whatever the
 // boxes are, so that the thread count changes no bit.
 constexpr int64_t kTypicalRows = 64;
+// In vector instructions.
+constexpr int kDecodingCost = 2;
+// Bounds are floats, which hold every position up to here.
+constexpr int64_t kLongestBoundedRow = 1 << 24;
 
 bool contains(AxisMask mask, int axis) { return (mask >> axis & 1) != 0; }
 
@@ -29,7 +34,9 @@ class BoundContraction::Binder {
         nest_(nest),
         geometry_(geometry),
         target_(target),
-        kernels_(parts_.dtype == DType::F32 ? products.floats : products.doubles),
+        kernels_(parts_.dtype == DType::F32   ? products.floats
+                 : parts_.dtype == DType::F64 ? products.doubles
+                                              : products.bytes),
         width_(byteWidth(parts_.dtype)),
         axes_(axesOfValues(nest, geometry)) {
     groupAxes();
@@ -56,6 +63,7 @@ class BoundContraction::Binder {
                             true},
         target_);
     if (parts_.finish) bindFinish(*parts_.finish);
+    if (sides_[kRight].size() == 1 && right.extent <= kLongestBoundedRow) bindBounds(box[1]);
     mapScratch();
   }
 
@@ -101,16 +109,15 @@ class BoundContraction::Binder {
   }
 
   BoundFactor locate(int factor, const Group& outer, const Group& terms) const {
+    const FactorGroups groups{batch_, outer, terms};
+    if (const auto& formula = parts_.factors[factor].formula) {
+      if (const auto encoding = Encoding::of(*formula, nest_, geometry_, groups))
+        return {PlacedLoad::of(nest_.body[formula->load], geometry_, groups), *encoding};
+    }
+    if (parts_.dtype == DType::I32)
+      throw InternalError("a factor of bytes does not lie along its terms");
     const Instr* load = largestLoadOf(factor);
-    if (!load) return {0, 0, width_, {1, 0}, {1, 0}, {1, 0}};
-    const Index& index = geometry_.indices[load->index];
-    const int width = byteWidth(load->dtype);
-    return {load->buffer,
-            index.offset * width,
-            width,
-            {geometry_, batch_, index, width},
-            {geometry_, outer, index, width},
-            {geometry_, terms, index, width}};
+    return {load ? PlacedLoad::of(*load, geometry_, groups) : PlacedLoad{.width = width_}};
   }
 
   // Adds a factor to one side of a product, unless it is there, and returns its number there.
@@ -121,11 +128,17 @@ class BoundContraction::Binder {
     added.emplace_back(factor, side);
     const BoundFactor& bound = product.factors.emplace_back(locate(factor, outer, terms));
     ProductShape::Factors& shape = product.shape.sides[side];
+    const int width = bound.width * kernels_.termsPerElement;
+    const Walk along = bound.isNarrow() ? Walk(product.shape.terms, width) : bound.terms;
     if (shape.count++ == 0)
-      shape.outer = bound.outer, shape.terms = bound.terms, shape.width = bound.width;
+      shape.outer = bound.outer, shape.terms = along, shape.width = width, shape.isNarrow = true;
+    shape.isNarrow &= bound.isNarrow();
     // Packing evens out siblings that lie differently.
-    int cost = shape.outer == bound.outer && shape.terms == bound.terms ? 0 : 1;
-    if (const std::optional<Excerpt>& producer = parts_.factors[factor].producer) {
+    int cost = shape.outer == bound.outer && shape.terms == along ? 0 : 1;
+    if (bound.isNarrow()) {
+      cost = kDecodingCost;
+      product.shape.termUnit = kTermsOfAStep;
+    } else if (const std::optional<Excerpt>& producer = parts_.factors[factor].producer) {
       for (const Instr& instr : producer->nest.body)
         cost += costOf(instr, pricesFor(product.routines->lanes));
     }
@@ -136,7 +149,7 @@ class BoundContraction::Binder {
   void bindProducer(Product& product, int position, int factor, Side side, const Group& outer,
                     const Group& terms) const {
     const std::optional<Excerpt>& producer = parts_.factors[factor].producer;
-    if (!producer) return;
+    if (!producer || product.factors[position].isNarrow()) return;
     const auto [outerStride, termStride] = product.packedStrides(side);
     const auto [outerExtent, termExtent] = product.packedExtents(side);
     product.factors[position].producer.emplace(
@@ -158,13 +171,14 @@ class BoundContraction::Binder {
   Product startProduct(const Excerpt& reader, const Group& right, const Group& terms) const {
     const Group& left = sides_[kLeft];
     return {.shape = {.batches = volumeOf(geometry_, batch_),
-                      .terms = volumeOf(geometry_, terms),
+                      .terms = divideUp(volumeOf(geometry_, terms), kernels_.termsPerElement),
                       .sides = {{{.extent = volumeOf(geometry_, left),
                                   .neighbours = countNeighbours(reader, left, right)},
                                  {.extent = volumeOf(geometry_, right),
                                   .neighbours = countNeighbours(reader, right, left)}}},
                       .contractions = 1,
                       .width = width_},
+            .storedTerms = volumeOf(geometry_, terms),
             .kernels = &kernels_,
             .routines = &routinesFor(target_.isa)};
   }
@@ -194,7 +208,7 @@ class BoundContraction::Binder {
                        Walk(shape.terms, strides[2] * width_));
     };
     const auto [outer, terms] = walksOf(bound_.tileStrides_);
-    product.factors.push_back({parts_.firstTile, 0, width_, {1, 0}, outer, terms});
+    product.factors.push_back({{parts_.firstTile, 0, width_, {1, 0}, outer, terms}});
 
     ProductShape::Factors& weights = shape.sides[kLeft];
     weights.extent = std::min(weights.extent, kTypicalRows);
@@ -220,6 +234,18 @@ class BoundContraction::Binder {
     bound_.finish_.emplace(Finish{std::move(product), strides, std::move(nest)});
   }
 
+  void bindBounds(int64_t rows) {
+    for (const Excerpt& excerpt : parts_.bounds) {
+      bound_.bounds_.emplace_back(
+          parts_.kernel, excerpt, geometry_,
+          WindowedNest::Frame{{batch_, sides_[kLeft], {}}, {1, rows, 1}, {0, 1, 0}}, target_);
+    }
+    // Whole panels, and whole groups of a reduction, so that leaving keys out changes no bit.
+    const int64_t group = vec::kFoldVectors * bound_.product_.routines->lanes;
+    bound_.boundsUnit_ =
+        bound_.blocking().laneSide == kRight ? std::lcm(group, bound_.blocking().panel) : group;
+  }
+
   void mapScratch() {
     int64_t lanes = 0, rows = 0, walker = bound_.epilogue_->scratchBytes(), finalTile = 0;
     const auto makeRoomFor = [&](const Product& product) {
@@ -234,6 +260,7 @@ class BoundContraction::Binder {
       walker = std::max(walker, finish->nest.scratchBytes());
       finalTile = finish->tileStrides[0] * width_;
     }
+    for (const WindowedNest& nest : bound_.bounds_) walker = std::max(walker, nest.scratchBytes());
     const int64_t contractions = bound_.product_.shape.contractions;
     // First come the addresses of the buffers, then those of the tiles' first results.
     int64_t end = roundUp(

@@ -108,7 +108,9 @@ class Planner {
     return x.extent * shape_.terms * x.width * x.count <= kCachedBytes;
   }
   bool canStayInPlace(const Factors& x) const {
-    return x.cost == 0 && x.terms.run() >= std::min(kShortestRun, shape_.terms);
+    const int64_t run = x.terms.run();
+    return x.cost == 0 &&
+           (run >= shape_.terms || (run >= kShortestRun && run % shape_.termUnit == 0));
   }
 
   int64_t results() const { return shape_.batches * rows_.extent * lanes_.extent; }
@@ -123,7 +125,7 @@ class Planner {
     if (lanes_.extent <= kMostDotColumns && (liesAlongTerms(rows_) || fillsFewLanes) &&
         shape_.terms >= 2 * kernels_.lanes) {
       plan_.form = Form::Dot;
-      plan_.packsRows = !canStayInPlace(rows_) || !liesAlongTerms(rows_);
+      plan_.packsRows = !rows_.isNarrow && (!canStayInPlace(rows_) || !liesAlongTerms(rows_));
       plan_.packsLanes = !canStayInPlace(lanes_) || !liesAlongTerms(lanes_);
       return;
     }
@@ -151,8 +153,9 @@ class Planner {
     if (plan_.form == Form::Dot && plan_.packsRows) longest = kDeepestPackedRows;
     if (plan_.form == Form::Stream)
       longest = rows_.extent > 4 ? 2 * kStreamedTerms : kStreamedTerms;
-    plan_.chain = std::min(plan_.run, roundUp(divideUp(plan_.run, divideUp(plan_.run, longest)),
-                                              plan_.form == Form::Dot ? 16 : 4));
+    const int64_t unit = std::max<int64_t>(shape_.termUnit, plan_.form == Form::Dot ? 16 : 4);
+    plan_.chain =
+        std::min(plan_.run, roundUp(divideUp(plan_.run, divideUp(plan_.run, longest)), unit));
     plan_.chainsPerRun = divideUp(plan_.run, plan_.chain);
     plan_.chains = shape_.terms / plan_.run * plan_.chainsPerRun;
   }

@@ -32,6 +32,8 @@ struct ProductShape {
     int width = 0;
     // The vector instructions that compute it; 0 for a plain load.
     int cost = 0;
+    // They all lie along the terms in a Format other than plain.
+    bool isNarrow = false;
     // How many of the epilogue's operands and results are contiguous along this side.
     int neighbours = 0;
   };
@@ -43,6 +45,8 @@ struct ProductShape {
   int width;
   // The epilogue needs this many positions of the right side together.
   int64_t rowLength = 1;
+  // Chains start at multiples of this.
+  int64_t termUnit = 1;
   // The results must reach the epilogue in the task that computes them.
   bool staysInTask = false;
 };
@@ -76,6 +80,10 @@ struct Blocking {
   Interval termsOf(Interval chainNumbers) const {
     return {startOf(chainNumbers.begin), startOf(chainNumbers.end)};
   }
+  Interval chainsOf(Interval terms) const {
+    return {chainOf(terms.begin), chainOf(terms.end - 1) + 1};
+  }
+  int64_t chainOf(int64_t term) const { return term / run * chainsPerRun + term % run / chain; }
   int64_t startOf(int64_t number) const {
     if (chainsPerRun == chains) return std::min(number * chain, run);
     return number / chainsPerRun * run + number % chainsPerRun * chain;

@@ -41,8 +41,10 @@ class BoundContraction::Worker {
     const int64_t batch = task % product_.shape.batches, part = task / product_.shape.batches;
     box[0] = {batch, batch + 1};
     placeTiles(box, part);
+    if (!bound_.bounds_.empty())
+      box[2] = product_.shape.width == sizeof(float) ? neededOf<float>(box) : neededOf<double>(box);
     const Interval chains = Division{plan_.chains, 1, plan_.parts}[part];
-    product_.multiply(bench_, box, chains, tiles_, bound_.tileStrides_);
+    product_.multiply(bench_, box, plan_.termsOf(chains), tiles_, bound_.tileStrides_);
     if (!plan_.shares) runEpilogue(box);
   }
 
@@ -74,6 +76,19 @@ class BoundContraction::Worker {
  private:
   int64_t partBytes() const { return std::ssize(tiles_) * bound_.tileBytes_; }
 
+  // The elements that some row of the box needs, and never none. The first tile is still free.
+  template <typename T>
+  Interval neededOf(const Window& box) {
+    const std::span<const T> positions(reinterpret_cast<T*>(tiles_[0]), box[1].size());
+    bench_.buffers[bench_.spareTile] = originOf(tiles_[0], box, {0, 1, 0}, sizeof(T));
+    bench_.run(bound_.bounds_[0], box);
+    const int64_t unit = bound_.boundsUnit_, length = box[2].end;
+    const auto first = std::clamp<int64_t>(std::ranges::min(positions), 0, length - 1);
+    bench_.run(bound_.bounds_[1], box);
+    const auto end = std::max<int64_t>(std::ranges::max(positions), first + 1);
+    return {first / unit * unit, std::min(roundUp(end, unit), length)};
+  }
+
   void placeTiles(const Window& window, int64_t part) {
     std::byte* first = scratch_.data() + bound_.scratch_.tiles;
     if (plan_.shares) {
@@ -102,7 +117,7 @@ class BoundContraction::Worker {
       for (int64_t share = 0; share < right.count; ++share) {
         const Window box{
             {rows[0], {row, std::min(row + left.largest(), rows[1].end)}, right[share]}};
-        finish.product.multiply(bench_, box, {0, plan.chains}, {&tile, 1}, strides);
+        finish.product.multiply(bench_, box, rows[2], {&tile, 1}, strides);
         bench_.buffers[bench_.spareTile] = originOf(tile, box, strides, product_.shape.width);
         bench_.run(finish.nest, box);
       }
@@ -154,7 +169,8 @@ std::string BoundContraction::describe() const {
   const int64_t count = shape.batches * shape.contractions;
   return str(count > 1 ? str(count, " products") : "product", " of ", shape.sides[kLeft].extent,
              'x', shape.sides[kRight].extent, " over ", shape.terms, ", ", blocking().describe(),
-             finish_ ? ", then over each row" : "");
+             finish_ ? ", then over each row" : "",
+             bounds_.empty() ? "" : ", skipping hidden keys");
 }
 
 std::string BoundContraction::source() const {

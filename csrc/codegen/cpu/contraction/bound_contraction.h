@@ -49,6 +49,9 @@ class BoundContraction {
   int64_t tileBytes_ = 0;
   std::optional<WindowedNest> epilogue_;
   std::optional<Finish> finish_;
+  // As in the dissection. The elements that a box leaves out come in multiples of the unit.
+  std::vector<WindowedNest> bounds_;
+  int64_t boundsUnit_ = 1;
   // Offsets into a thread's scratch, and its size.
   struct {
     int64_t tiles, finalTile, lanes, rows, walker, bytes;

@@ -84,11 +84,9 @@ Dissection::Dissection(const Kernel& whole, const LoopNest& nest)
   const auto factorOf = [&](ValueId value) {
     const auto position = std::ranges::find(factors, value, &Factor::value) - factors.begin();
     if (position == std::ssize(factors)) {
-      const Instr& instr = nest.body[value];
-      const bool isPlain = instr.kind == Kind::Load && instr.operands[0] == kNoValue &&
-                           instr.operands[1] == kNoValue;
-      factors.push_back({value});
-      if (!isPlain) factors.back().producer = excerpter.take({}, false, value, spareTile);
+      factors.push_back({.value = value, .formula = findNarrowFormula(nest, value)});
+      if (!nest.body[value].isPlainLoad())
+        factors.back().producer = excerpter.take({}, false, value, spareTile);
     }
     return static_cast<int>(position);
   };
@@ -108,6 +106,10 @@ Dissection::Dissection(const Kernel& whole, const LoopNest& nest)
     // The tile can be overwritten, since a nest's stores wait for its last sweep.
     epilogue = excerpter.take(stores, true, overRow->operands[0], firstTile);
     finish = {factorOf(overRow->operands[1]), excerpter.take(finalStores, false)};
+    if (const auto values = findRowBounds(nest)) {
+      for (const ValueId bound : *values)
+        bounds.push_back(excerpter.take({}, false, bound, spareTile));
+    }
   }
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "loops/kernel.h"
+#include "loops/contraction.h"
 
 namespace gk::cpu {
 
@@ -26,6 +26,8 @@ struct Dissection {
     ValueId value;
     // Stores it into the tile `spareTile`. A factor that is a plain load has none.
     std::optional<Excerpt> producer;
+    // Where the sizes let the micro-kernels decode it, the producer goes unused.
+    std::optional<NarrowFormula> formula;
   };
   struct Finish {
     // What the epilogue leaves in the first tile is contracted with this factor.
@@ -43,6 +45,8 @@ struct Dissection {
   std::vector<std::array<int, 2>> contractions;
   Excerpt epilogue;
   std::optional<Finish> finish;
+  // These store the rows' first and end positions into `spareTile`. There are two or none.
+  std::vector<Excerpt> bounds;
 };
 
 }  // namespace gk::cpu

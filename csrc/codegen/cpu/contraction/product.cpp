@@ -18,7 +18,7 @@ int64_t pitchFor(int64_t elements, int width) {
 // One call of Product::multiply.
 class Multiplication {
  public:
-  Multiplication(const Product& product, Workbench& bench, const Window& box, Interval chains,
+  Multiplication(const Product& product, Workbench& bench, const Window& box, Interval terms,
                  std::span<std::byte* const> tiles, const Triple& strides)
       : product_(product),
         plan_(product.blocking),
@@ -29,7 +29,8 @@ class Multiplication {
         batch_(box[0].begin),
         rows_(box[1 + plan_.rowSide()]),
         lanes_(box[1 + plan_.laneSide]),
-        chains_(chains),
+        terms_(terms),
+        chains_(plan_.chainsOf(terms)),
         tiles_(tiles),
         sumRowStep_(strides[1 + plan_.rowSide()] * width_),
         sumLaneStep_(strides[1 + plan_.laneSide] * width_) {}
@@ -62,7 +63,7 @@ class Multiplication {
     const Interval chains{chain, std::min(chain + plan_.blockChains, chains_.end)};
     return {{lane, std::min(lane + plan_.blockLanes, lanes_.end)},
             chains,
-            plan_.termsOf(chains),
+            plan_.termsOf(chains).within(terms_),
             contraction};
   }
 
@@ -78,9 +79,42 @@ class Multiplication {
   }
 
   View inPlace(const BoundFactor& factor) const {
-    return {static_cast<const char*>(bench_.buffers[factor.buffer]) + factor.offset +
-                factor.batch.offsetOf(batch_),
-            &factor.outer, &factor.terms};
+    return {factor.originIn(bench_.buffers, batch_), &factor.outer, &factor.terms};
+  }
+
+  Interval stored(Interval terms) const {
+    const int each = kernels_.termsPerElement;
+    return {terms.begin * each, std::min(terms.end * each, product_.storedTerms)};
+  }
+
+  Rows firstRowsOf(const BoundFactor& factor, Interval outer, Interval terms) const {
+    return factor.encoding.firstRowsOf(factor, bench_.buffers, batch_, outer, stored(terms));
+  }
+
+  void decode(char* to, int64_t rowStep, const BoundFactor& factor, Interval outer,
+              Interval terms) const {
+    while (outer.size() > 0) {
+      const Rows rows = firstRowsOf(factor, outer, terms);
+      kernels_.readerOf(factor.encoding.format).decode(rows, to, rowStep);
+      outer.begin += rows.count;
+      to += rows.count * rowStep;
+    }
+  }
+
+  void decodeTransposed(char* to, int64_t termStep, const BoundFactor& factor, Interval outer,
+                        Interval terms) const {
+    constexpr int64_t kRows = 16, kTerms = 4 * kTermsOfAStep, kRowBytes = kTerms * sizeof(float);
+    alignas(kCacheLine) char square[kRows * kRowBytes];
+    for (int64_t row = outer.begin; row < outer.end; row += kRows) {
+      const Interval rows = outer.within({row, row + kRows});
+      for (int64_t term = terms.begin; term < terms.end; term += kTerms) {
+        const Interval piece = terms.within({term, term + kTerms});
+        decode(square, kRowBytes, factor, rows, piece);
+        char* corner = to + (term - terms.begin) * termStep + (row - outer.begin) * width_;
+        product_.routines->copy({corner, termStep, width_}, {square, width_, kRowBytes}, width_,
+                                piece.size(), rows.size());
+      }
+    }
   }
 
   char* sumAt(const Block& block, int64_t row, int64_t lane) const {
@@ -95,6 +129,11 @@ class Multiplication {
       const Window window{{{batch_, batch_ + 1}, outer, terms}};
       bench_.buffers[bench_.spareTile] = originOf(to, window, {0, outerStride, termStride}, width_);
       return bench_.run(*factor.producer, window);
+    }
+    if (factor.isNarrow()) {
+      auto* first = reinterpret_cast<char*>(to);
+      return termStride == 1 ? decode(first, outerStride * width_, factor, outer, terms)
+                             : decodeTransposed(first, termStride * width_, factor, outer, terms);
     }
     const View source = inPlace(factor);
     for (Interval rest = outer; rest.size() > 0;) {
@@ -136,7 +175,7 @@ class Multiplication {
     // Leftovers in the unused lanes could be denormal, and so slow.
     if (lanes.size() % kernels_.lanes != 0)
       std::memset(bench_.packedLanes + lanes.size() / panel * panelStep, 0, panelStep);
-    const bool byRows = !factor.producer && factor.outer.step() == width_;
+    const bool byRows = !factor.producer && !factor.isNarrow() && factor.outer.step() == width_;
     const int64_t step = byRows ? kTermsAtOnce : terms.size();
     for (int64_t term = terms.begin; term < terms.end; term += step) {
       std::byte* to = bench_.packedLanes + (term - terms.begin) * termBytes;
@@ -169,9 +208,11 @@ class Multiplication {
     constexpr int64_t kPair = 2 * kCacheLine;
     const bool alongTerms = factor.terms.step() == factor.width;
     if (outer.size() <= 0 || (!alongTerms && factor.outer.step() != factor.width)) return {};
+    terms = stored(terms);
     const auto first = reinterpret_cast<intptr_t>(inPlace(factor).at(outer.begin, terms.begin));
     int64_t runs = (alongTerms ? outer : terms).size();
     int64_t bytes = (alongTerms ? terms : outer).size() * factor.width;
+    if (factor.encoding.format >= Format::ScaledNibbles) bytes /= 2;
     int64_t step = (alongTerms ? factor.outer : factor.terms).step();
     if (const int64_t panel = factor.outer.run(); panel < outer.size() && step == panel * width_) {
       runs = outer.size() / panel, bytes = terms.size() * step;
@@ -208,7 +249,7 @@ class Multiplication {
       for (int64_t row = rows.begin; row < rows.end;) {
         const int64_t height = heightOf(rows.end - row);
         for (int64_t chain = block.chains.begin; chain < block.chains.end; ++chain) {
-          const Interval terms = plan_.termsOf({chain, chain + 1});
+          const Interval terms = plan_.termsOf({chain, chain + 1}).within(terms_);
           for (int64_t r = 0; r < height; ++r) tile_.rows[r] = view.at(row + r, terms.begin);
           tile_.rowTermStep = view.terms->step();
           tile_.terms = terms.size();
@@ -272,22 +313,23 @@ class Multiplication {
   void runDots(const Block& block) {
     std::array<Walk, 2> laneWalks{Walk(0, 0), Walk(0, 0)}, rowWalks = laneWalks;
     const View lanes = supply(block, plan_.laneSide, block.lanes, laneWalks);
-    DotTile tile{.terms = block.terms.size(),
-                 .sumColumnStep = sumLaneStep_,
-                 .accumulates = block.chains.begin != chains_.begin};
+    DotTile tile{.sumColumnStep = sumLaneStep_, .accumulates = block.chains.begin != chains_.begin};
     for (int64_t lane = 0; lane < block.lanes.size(); ++lane)
       tile.columns[lane] = lanes.at(block.lanes.begin + lane, block.terms.begin);
-    for (Interval rest = rows_; rest.size() > 0;) {
-      const Interval rows = plan_.packsRows
-                                ? groupAt(rest.begin)
-                                : factorOf(block, plan_.rowSide()).outer.firstRunOf(rest);
-      const View view = supply(block, plan_.rowSide(), rows, rowWalks);
-      tile.rows = view.at(rows.begin, block.terms.begin);
-      tile.rowStep = view.outer->step();
-      tile.rowCount = rows.size();
-      tile.sums = sumAt(block, rows.begin, block.lanes.begin);
-      kernels_.dot[block.lanes.size() - 1](tile);
-      rest.begin = rows.end;
+    const BoundFactor& factor = factorOf(block, plan_.rowSide());
+    const Reader& reader =
+        kernels_.readerOf(plan_.packsRows ? Format::Plain : factor.encoding.format);
+    for (Interval rest = rows_; rest.size() > 0; rest.begin += tile.rows.count) {
+      if (plan_.packsRows) {
+        const Interval rows = groupAt(rest.begin);
+        const View view = supply(block, plan_.rowSide(), rows, rowWalks);
+        tile.rows = {view.at(rows.begin, block.terms.begin), view.outer->step(), rows.size(),
+                     block.terms.size()};
+      } else {
+        tile.rows = firstRowsOf(factor, rest, block.terms);
+      }
+      tile.sums = sumAt(block, rest.begin, block.lanes.begin);
+      reader.dot[block.lanes.size() - 1](tile);
     }
   }
 
@@ -297,7 +339,7 @@ class Multiplication {
   Workbench& bench_;
   int width_;
   int64_t panelVectors_, batch_;
-  Interval rows_, lanes_, chains_;
+  Interval rows_, lanes_, terms_, chains_;
   std::span<std::byte* const> tiles_;
   int64_t sumRowStep_, sumLaneStep_;
   BroadcastTile tile_{};
@@ -314,8 +356,9 @@ std::array<int64_t, 2> Product::packedExtents(Side side) const {
 std::array<int64_t, 2> Product::packedStrides(Side side) const {
   const auto [outer, terms] = packedExtents(side);
   const ProductShape::Factors& source = shape.sides[side];
-  const bool alongTerms = blocking.form == Form::Dot ||
-                          (side == blocking.rowSide() && source.outer.step() != source.width);
+  const bool alongTerms =
+      blocking.form == Form::Dot ||
+      (side == blocking.rowSide() && (source.isNarrow || source.outer.step() != source.width));
   return alongTerms ? std::array{pitchFor(terms, shape.width), int64_t{1}}
                     : std::array{int64_t{1}, outer};
 }
@@ -335,9 +378,9 @@ Triple Product::tileStrides(int64_t left, int64_t right) const {
   return {right * pitchFor(left, shape.width), 1, pitchFor(left, shape.width)};
 }
 
-void Product::multiply(Workbench& bench, const Window& box, Interval chains,
+void Product::multiply(Workbench& bench, const Window& box, Interval terms,
                        std::span<std::byte* const> tiles, const Triple& strides) const {
-  Multiplication(*this, bench, box, chains, tiles, strides).run();
+  Multiplication(*this, bench, box, terms, tiles, strides).run();
 }
 
 void* originOf(std::byte* first, const Window& window, const Triple& strides, int width) {

@@ -5,17 +5,16 @@
 #include <vector>
 
 #include "codegen/cpu/contraction/blocking.h"
+#include "codegen/cpu/contraction/placed.h"
 #include "codegen/cpu/contraction/windowed_nest.h"
 
 namespace gk::cpu {
 
-// A factor with its numbers filled in. For one that is computed, the walks are those of its largest
-// load, and serve only to fetch that ahead.
-struct BoundFactor {
-  int buffer;
-  int64_t offset;
-  int width;
-  Walk batch, outer, terms;
+// For a factor that is computed, the load is its largest, and serves only to fetch that ahead.
+struct BoundFactor : PlacedLoad {
+  bool isNarrow() const { return encoding.format != Format::Plain; }
+
+  Encoding encoding = {};
   std::optional<WindowedNest> producer = std::nullopt;
 };
 
@@ -51,11 +50,13 @@ struct Product {
   // The strides along the batch, the left and the right of a tile of these extents.
   Triple tileStrides(int64_t left, int64_t right) const;
 
-  // Leaves the sums of some chains in tiles, given as the addresses of the box's first results.
-  void multiply(Workbench& bench, const Window& box, Interval chains,
+  // Leaves the sums of some terms in tiles, given as the addresses of the box's first results.
+  void multiply(Workbench& bench, const Window& box, Interval terms,
                 std::span<std::byte* const> tiles, const Triple& strides) const;
 
   ProductShape shape;
+  // Of a factor in memory. The shape counts the micro-kernels' elements, which may hold several.
+  int64_t storedTerms;
   Blocking blocking;
   const MicroKernels* kernels;
   const Routines* routines;
