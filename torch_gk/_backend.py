@@ -14,6 +14,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 from ._aliasing import Amends
 from ._cache import cacheable, caching
+from ._flex import expand_flex_attention
 from ._mutations import call_mutating_ops_directly, return_inputs_themselves
 from ._operators import OperatorGraph
 from ._options import resolve
@@ -89,6 +90,8 @@ class _GraphCompiler:
             call_mutating_ops_directly(module)
             if phase == "inference" and not is_branch:
                 return_inputs_themselves(module)
+        if self.options.enables("transcribe", "expand_flex_attention", self.options.opt_level > 0):
+            expand_flex_attention(module)
         freezes = self.options.freeze_weights and phase == "inference" and not is_branch
         compile_branch = functools.partial(self._compile_branch, phase)
         transcription = transcribe(module, compile_branch, _weights() if freezes else ())

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "aten/facts.h"
 #include "options/options.h"
@@ -75,6 +76,43 @@ void findDonors(const Plan& plan, Step& step) {
   }
 }
 
+// By register: whether it needs no tensor. A larger result gains more from the pool.
+std::vector<bool> findTensorless(const Plan& plan) {
+  constexpr int64_t kLargestInACell = 64 << 10;
+  std::vector<bool> isTensorless(plan.registerCount);
+  for (const Step& step : plan.steps) {
+    const bool isOnCpu =
+        step.kind == Step::Kind::Kernel && plan.kernels[step.kernel].device == Device{};
+    for (const Register operand : step.operands)
+      isTensorless[operand] = isTensorless[operand] && isOnCpu;
+    for (const Result& result : step.results) {
+      if (isOnCpu && result.target != kNoRegister)
+        isTensorless[result.target] = footprint(*result.type).hint() <= kLargestInACell;
+    }
+  }
+  return isTensorless;
+}
+
+void assignCells(Plan& plan) {
+  const std::vector<bool> isTensorless = findTensorless(plan);
+  std::vector<int> cellOf(plan.registerCount, kNoCell), vacant;
+  for (Step& step : plan.steps) {
+    for (Result& result : step.results) {
+      if (result.target == kNoRegister) continue;
+      const bool inherits = result.donor != kNoRegister && isTensorless[result.donor];
+      const Register donor = inherits ? std::exchange(result.donor, kNoRegister) : kNoRegister;
+      if (!isTensorless[result.target]) continue;
+      if (inherits) vacant.push_back(std::exchange(cellOf[donor], kNoCell));
+      if (vacant.empty()) vacant.push_back(plan.cellCount++);
+      result.cell = cellOf[result.target] = vacant.back();
+      vacant.pop_back();
+    }
+    for (const Register dead : step.releases) {
+      if (cellOf[dead] != kNoCell) vacant.push_back(cellOf[dead]);
+    }
+  }
+}
+
 }  // namespace
 
 void planMemory(Plan& plan, const Options& options) {
@@ -87,6 +125,7 @@ void planMemory(Plan& plan, const Options& options) {
       findDonors(plan, step);
     }
   }
+  if (plan.segments.size() == 1 && options.isOn(options.autoTensorInplace)) assignCells(plan);
 }
 
 }  // namespace gk

@@ -21,6 +21,7 @@ struct Options;
 using Register = int;
 using Slot = HostProgram::Slot;
 inline constexpr Register kNoRegister = -1;
+inline constexpr int kNoCell = -1;
 
 // A value that a step produces.
 struct Result {
@@ -36,6 +37,8 @@ struct Result {
   bool allocated = false;
   // An operand that dies in this step, and whose memory may hold this result.
   Register donor = kNoRegister;
+  // Where it lies if it has no tensor of its own: see Plan::cellCount.
+  int cell = kNoCell;
 
   std::vector<Slot> sizes = {}, strides = {};
   // A view's offset, or an integer's value.
@@ -131,6 +134,8 @@ struct Plan {
   std::vector<PlannedKernel> kernels;
   // The inputs that are written in place.
   std::vector<Register> assigned;
+  // Small results that only CPU kernels see take turns in the cells of one block of memory.
+  int cellCount = 0;
   std::vector<Link> links;
   std::vector<Segment> segments;
   HostProgram sizes;

@@ -134,6 +134,8 @@ class Executor::Frame {
 
   void runSegments(Stack& stack) {
     registers_.resize(plan_.registerCount);
+    if (plan_.cellCount > 0)
+      cells_ = c10::GetAllocator(c10::kCPU)->allocate(prepared_->cellOffsets.back());
     std::ranges::move(stack, registers_.begin());
     stack.clear();
     for (int index = 0; index < std::ssize(plan_.segments); ++index) {
@@ -197,6 +199,10 @@ class Executor::Frame {
     const std::vector<Buffer>& declared = plan_.kernels[step.kernel].kernel->buffers;
     c10::SmallVector<void*, 16> buffers;
     for (const Register operand : step.operands) {
+      if (const IValue& value = registers_[operand]; value.isInt()) {
+        buffers.push_back(cell(value.toInt()));
+        continue;
+      }
       c10::TensorImpl& tensor = *tensorIn(operand).unsafeGetTensorImpl();
       // Asking to write would copy a lazily cloned tensor.
       buffers.push_back(declared[buffers.size()].written ? tensor.mutable_data()
@@ -209,7 +215,13 @@ class Executor::Frame {
     if (fault != Fault::None) raise(fault, label);
   }
 
+  void* cell(int64_t number) const {
+    return static_cast<char*>(cells_.get()) + prepared_->cellOffsets[number];
+  }
+
+  // The register of a result without a tensor holds the number of its cell.
   void* makeRoomFor(const Result& result) {
+    if (result.cell != kNoCell) return cell((registers_[result.target] = result.cell).toInt());
     at::Tensor tensor;
     if (result.donor != kNoRegister) tensor = takeOver(tensorIn(result.donor), result, slots_);
     if (!tensor.defined()) tensor = allocate(result, slots_);
@@ -266,6 +278,7 @@ class Executor::Frame {
   std::shared_ptr<const Prepared> prepared_;
   Slots slots_;
   Stack registers_, scratch_;
+  c10::DataPtr cells_;
 };
 
 Executor::Executor(Plan plan, const Options& options)

@@ -57,6 +57,24 @@ std::string sourcesOf(const Size& size, const Plan& plan, const Prepared& prepar
   return join(sources, " and ");
 }
 
+std::vector<int64_t> layOutCells(const Plan& plan, const std::vector<int64_t>& slots) {
+  constexpr int64_t kCacheLine = 64;
+  std::vector<int64_t> offsets(plan.cellCount + 1);
+  for (const Step& step : plan.steps) {
+    for (const Result& result : step.results) {
+      if (result.cell == kNoCell) continue;
+      Size elements = 1;
+      for (size_t dim = 0; dim < result.sizes.size(); ++dim)
+        elements = elements + Size(slots[result.sizes[dim]] - 1) * slots[result.strides[dim]];
+      const Size bytes = ceilDiv(elements * byteWidth(result.type->dtype), kCacheLine) * kCacheLine;
+      offsets[result.cell + 1] = std::max(offsets[result.cell + 1], bytes.constant());
+    }
+  }
+  for (size_t i = 1; i < offsets.size(); ++i)
+    offsets[i] = (Size(offsets[i - 1]) + offsets[i]).constant();
+  return offsets;
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Plan& plan, const Options& options)
@@ -83,6 +101,7 @@ std::shared_ptr<const Prepared> Scheduler::prepare(int index, const ScheduleKey&
     prepared->slots[segment.symbols[i]] = key.symbols[i];
   infer(segment, *prepared);
   init(segment, *prepared);
+  prepared->cellOffsets = layOutCells(plan_, prepared->slots);
 #ifdef GK_WITH_CUDA
   if (replayDevice_) prepared->replay = makeCudaReplay(plan_, *replayDevice_);
 #endif

@@ -25,6 +25,8 @@ struct Prepared {
   std::vector<int64_t> slots;
   // By index into Plan::kernels.
   std::vector<std::shared_ptr<const Launch>> launches;
+  // Where each of the plan's cells starts, in bytes, and then where the last one ends.
+  std::vector<int64_t> cellOffsets;
   std::unique_ptr<Replay> replay;
 };
 

@@ -12,15 +12,20 @@ using Floats = Simd<float>::Vector;
 typedef int32_t Ints __attribute__((vector_size(kVectorBytes)));
 typedef uint16_t Shorts __attribute__((vector_size(kVectorBytes / 2)));
 
+// GCC 12 warns about the intrinsics that take no mask.
+[[maybe_unused]] constexpr uint16_t kEveryLane = 0xffff;
+
 // As many integers as a vector has floats. GCC's own conversions take several instructions.
 template <typename T>
 Ints widened(const char* from) {
   constexpr bool kIsShort = sizeof(T) == 2, kIsSigned = static_cast<T>(-1) < 0;
 #if defined(__AVX512F__)
   if constexpr (kIsShort)
-    return Ints(_mm512_cvtepu16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
+    return Ints(_mm512_maskz_cvtepu16_epi32(
+        kEveryLane, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
   const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-  return Ints(kIsSigned ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
+  return Ints(kIsSigned ? _mm512_maskz_cvtepi8_epi32(kEveryLane, bytes)
+                        : _mm512_maskz_cvtepu8_epi32(kEveryLane, bytes));
 #elif defined(__AVX2__)
   const auto* address = reinterpret_cast<const __m128i*>(from);
   if constexpr (kIsShort) return Ints(_mm256_cvtepu16_epi32(_mm_loadu_si128(address)));
@@ -35,7 +40,7 @@ Ints widened(const char* from) {
 
 inline Floats fromHalves(Shorts halves) {
 #if defined(__AVX512F__)
-  return _mm512_cvtph_ps(__m256i(halves));
+  return _mm512_maskz_cvtph_ps(kEveryLane, __m256i(halves));
 #elif defined(__F16C__)
   return _mm256_cvtph_ps(__m128i(halves));
 #else

@@ -9,6 +9,7 @@ from torch import fx
 from .._extension import extension
 from . import log_softmax
 from .attention import simplify_masks
+from .attention_by_hand import gather_attention
 from .byte_resizing import keep_byte_resizing
 from .gathers import recompute_gathers
 
@@ -28,6 +29,10 @@ class Pregrad:
         )
         if is_enabled and simplify_masks(module, self._options):
             self._record("simplify_masks", module)
+        by_default = self._options.admits_every_op and self._options.opt_level >= 2
+        is_enabled = self._options.enables("pregrad", "gather_attention", by_default)
+        if is_enabled and gather_attention(module):
+            self._record("gather_attention", module)
         is_enabled = self._options.enables("pregrad", "keep_byte_resizing", True)
         if is_enabled and keep_byte_resizing(module):
             self._record("keep_byte_resizing", module)
