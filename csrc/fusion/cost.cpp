@@ -31,6 +31,8 @@ constexpr double kUsesOfAPackedValue = 256;
 // A contraction over rows reads its other factor again for each block of rows. That suits
 // attention's heads, and not the weights of a wide layer.
 constexpr double kRowsOfABlock = 32, kMostTermsAfterRows = 256;
+// Of the keys, where attention skips those that are hidden. A cache is seldom near full.
+constexpr double kVisibleShare = 0.25;
 
 class Estimate {
  public:
@@ -137,8 +139,9 @@ class Estimate {
     if ((nest_.has(Kind::ContractRow) && terms > kMostTermsAfterRows) ||
         std::ranges::count(nest_.body, Kind::Contract, &Instr::kind) > kMostContractions)
       return std::numeric_limits<double>::infinity();
-    const double work = multiplyAdds_ / machine.operationsPerNanosecond +
-                        contractionBytes_ / machine.bytesPerNanosecond;
+    double work = multiplyAdds_ / machine.operationsPerNanosecond +
+                  contractionBytes_ / machine.bytesPerNanosecond;
+    if (nest_.has(Kind::ContractRow) && findRowBounds(nest_)) work *= kVisibleShare;
     return std::max(work / std::clamp(rowBlocks_, 1.0, machine.workers),
                     std::min(work, machine.grainNanoseconds));
   }

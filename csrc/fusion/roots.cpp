@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "loops/fragment.h"
+#include "passes/rewrite.h"
 
 namespace gk {
 namespace {
@@ -79,8 +80,10 @@ std::vector<int> findDeadlines(const Graph& graph) {
 }  // namespace
 
 bool isFreeToRepeat(const Node* node) {
-  return node->kind() == OpKind::View || node->kind() == OpKind::Source ||
-         (node->op == Op::Cast && widens(node->input(0)->dtype(), node->dtype()));
+  if (node->op != Op::Cast) return node->kind() == OpKind::View || node->kind() == OpKind::Source;
+  // Positions are worked out in 32 bits to begin with.
+  const bool isPosition = node->dtype() == DType::I32 && baseOf(node->input(0))->op == Op::Iota;
+  return isPosition || widens(node->input(0)->dtype(), node->dtype());
 }
 
 Roots chooseRoots(const Graph& graph, int sizeLimit) {
@@ -95,6 +98,7 @@ Roots chooseRoots(const Graph& graph, int sizeLimit) {
   for (auto it = graph.nodes().rbegin(); it != graph.nodes().rend(); ++it) {
     const Node* node = *it;
     if (isWrite(node)) roots.isObserved[destinationOf(node)->id] = true;
+    if (isStaged(node)) roots.isObserved[node->id] = true;
     if (readsMemory(node)) {
       for (Node* operand : node->inputs) roots.isObserved[baseOf(operand)->id] = true;
     }

@@ -249,11 +249,11 @@ bool lowerParts(const Fragment& fragment, const Node* part, Sizes starts,
     }
     return true;
   }
-  auto nest =
-      buildNest(fragment, Space(part->shape(), {}, termsOf(fragment)), [&](Attempt& attempt) {
-        attempt.storePart(fragment.results[0], part, starts);
-        return true;
-      });
+  const Sizes terms = fragment.isInMemory(part) ? Sizes{} : termsOf({{part}, fragment.isInMemory});
+  auto nest = buildNest(fragment, Space(part->shape(), {}, terms), [&](Attempt& attempt) {
+    attempt.storePart(fragment.results[0], part, starts);
+    return true;
+  });
   if (nest) nests.push_back(std::move(*nest));
   return nest.has_value();
 }

@@ -88,7 +88,8 @@ bool dropUnobservedCopies(Graph& graph) {
 
   return rewrite(graph, [&](Builder&, const Node& node) -> Node* {
     if (isHandedOver[node.id]) return node.input(0);
-    if (node.op != Op::Copy || escapes[node.id] || outlivesWrite[node.id]) return nullptr;
+    if (node.op != Op::Copy || isStaged(&node) || escapes[node.id] || outlivesWrite[node.id])
+      return nullptr;
     Node* source = node.input(0);
     if (source->type.device != node.type.device) return nullptr;
     const Uses& use = uses[node.id];

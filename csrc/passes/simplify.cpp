@@ -51,9 +51,7 @@ Node* foldCastChain(Builder& b, const Node& outer) {
   const DType from = source->dtype(), via = inner->dtype(), to = outer.dtype();
   // An integer that is out of range wraps, but not by way of a float.
   if (isInteger(from) && isFloat(via) && isInteger(to) && !widens(from, to)) return nullptr;
-  const bool isExact = widens(from, via) ||
-                       (via == DType::I8 && baseOf(source)->op == Op::Nibble) ||
-                       (computeType(via) == from && fitsIn(source, via));
+  const bool isExact = widens(from, via) || (computeType(via) == from && fitsIn(source, via));
   return isExact ? b.cast(source, to) : nullptr;
 }
 

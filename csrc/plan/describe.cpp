@@ -68,9 +68,9 @@ int64_t elementsOf(const Instr& access, const Geometry& geometry) {
   const bool gathers = access.offset() != kNoValue;
   const int gatheredAxes = access.perElement ? geometry.rank() : geometry.keptRank;
   int64_t elements = 1;
-  for (int axis = 0; axis < geometry.rank(); ++axis) {
+  for (int axis = 0; axis < geometry.axisCount(); ++axis) {
     if (geometry.indices[access.index].strides[axis] != 0 || (gathers && axis < gatheredAxes)) {
-      elements *= geometry.extents[axis];
+      elements *= geometry.extent(axis);
     }
   }
   return elements;

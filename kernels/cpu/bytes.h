@@ -24,7 +24,9 @@ struct Bytes : Simd<uint32_t> {
     return Vector(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(a), __m256i(b)));
 #else
     typedef int32_t Signed __attribute__((vector_size(kVectorBytes)));
-    repeat<4>([&](int i) { sum += (a >> 8 * i & 0xff) * Vector(Signed(b << (24 - 8 * i)) >> 24); });
+    GK_EACH (i, 4) {
+      sum += (a >> 8 * i & 0xff) * Vector(Signed(b << (24 - 8 * i)) >> 24);
+    }
     return sum;
 #endif
   }

@@ -38,6 +38,17 @@ Ints widened(const char* from) {
 #endif
 }
 
+inline Shorts bytesAsShorts(const char* from) {
+#if defined(__AVX512F__)
+  return Shorts(_mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+#elif defined(__AVX2__)
+  return Shorts(_mm_cvtepu8_epi16(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#else
+  typedef uint8_t Narrow __attribute__((vector_size(kFloatLanes), aligned(1)));
+  return __builtin_convertvector(*reinterpret_cast<const Narrow*>(from), Shorts);
+#endif
+}
+
 inline Floats fromHalves(Shorts halves) {
 #if defined(__AVX512F__)
   return _mm512_maskz_cvtph_ps(kEveryLane, __m256i(halves));
@@ -84,9 +95,7 @@ struct Float8s {
   static constexpr bool kScales = true;
 
   static Floats decode(const char* step, int vector, const char* scale, const char*) {
-    typedef uint8_t Bytes __attribute__((vector_size(kFloatLanes), aligned(1)));
-    const Shorts bits =
-        __builtin_convertvector(reinterpret_cast<const Bytes*>(step)[vector], Shorts);
+    const Shorts bits = bytesAsShorts(step + vector * kFloatLanes);
     if constexpr (kExponentBits == 5) return fromHalves(bits << 8) * S::element(scale);
     // Only the largest magnitude, a NaN, carries into the top bit of the exponent.
     const Shorts magnitude = (bits & 0x7f) << 7, isNan = (magnitude + 0x80) & 0x4000;

@@ -2,6 +2,7 @@
 #include "kernels/cpu/routines.h"
 
 #include "kernels/cpu/copy.h"
+#include "kernels/cpu/gather.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/cpu/scatter.h"
 
@@ -222,6 +223,6 @@ Scatterer findScatter(const Instruction& access) {
 
 }  // namespace
 
-const Routines GK_ROUTINES{kLanes, find, findFinish, fill, copy, findScatter};
+const Routines GK_ROUTINES{kLanes, find, findFinish, fill, copy, gatherTile, findScatter};
 
 }  // namespace gk::cpu

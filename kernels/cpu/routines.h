@@ -45,6 +45,16 @@ struct Scattering {
 };
 using Scatterer = void (*)(const Scattering& scattering);
 
+// to[row][column] = the element at from + rowOffsets[row] + columnOffsets[column], of 4 or 8 bytes.
+struct Gathering {
+  char* to;
+  int64_t toStep;
+  const char* from;
+  const int64_t *rowOffsets, *columnOffsets;
+  int64_t rows, columns;
+  int width;
+};
+
 struct Routines {
   // The f32 lanes of a vector. The order of a Reduce depends on it.
   int lanes;
@@ -58,6 +68,7 @@ struct Routines {
   // Repeats the low `width` bytes of `bits`. The width is 4 or 8.
   void (*fill)(void* to, int width, uint64_t bits, int64_t count);
   void (*copy)(const Strided& to, const Strided& from, int width, int64_t rows, int64_t columns);
+  void (*gatherTile)(const Gathering& gathering);
   // For the Store or Accumulate that the scatter amounts to at each address.
   Scatterer (*findScatter)(const vec::Instruction& access);
 };

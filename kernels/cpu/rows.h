@@ -14,23 +14,26 @@ constexpr int kVectorsOfAStep = F::kTerms / F::S::kTermsPerElement / F::S::kLane
 // A place along the terms, which all rows share.
 template <typename F>
 struct Place {
-  explicit Place(const Rows& rows) : rows_(rows), termsLeft_(rows.termsOfFirstGroup) {}
+  explicit Place(const Rows& rows)
+      : termsLeft_(rows.termsOfFirstGroup),
+        termsOfAGroup_(rows.termsOfAGroup),
+        scaleStep_(rows.scales.groupStep),
+        zeroStep_(rows.zeros.groupStep) {}
 
   void advance() {
     data += F::kBytes;
     if constexpr (F::kScales) {
       if ((termsLeft_ -= F::kTerms) > 0) return;
-      termsLeft_ = rows_.termsOfAGroup;
-      scale += rows_.scales.groupStep;
-      zero += rows_.zeros.groupStep;
+      termsLeft_ = termsOfAGroup_;
+      scale += scaleStep_;
+      zero += zeroStep_;
     }
   }
 
   int64_t data = 0, scale = 0, zero = 0;
 
  private:
-  const Rows& rows_;
-  int64_t termsLeft_;
+  int64_t termsLeft_, termsOfAGroup_, scaleStep_, zeroStep_;
 };
 
 template <typename F>
@@ -51,10 +54,10 @@ struct Row {
   [[gnu::noinline]] void readRest(Place<F> place, int64_t terms, char* to) const {
     char padded[F::kBytes] = {};
     __builtin_memcpy(padded, data + place.data, terms * F::kBytes / F::kTerms);
-    repeat<kVectorsOfAStep<F>>([&](int v) {
+    GK_EACH (v, kVectorsOfAStep<F>) {
       F::S::at(to + v * kVectorBytes) =
           F::decode(padded, v, scales + place.scale, zeros + place.zero);
-    });
+    }
     const int64_t used = decodedBytes(terms);
     __builtin_memset(to + used, 0, kVectorsOfAStep<F> * kVectorBytes - used);
   }
@@ -77,14 +80,29 @@ template <typename F>
     int64_t terms = rows.terms;
     for (; terms >= F::kTerms; terms -= F::kTerms, at += kStepBytes, place.advance()) {
       typename F::S::Vector step[kVectorsOfAStep<F>];
-      repeat<kVectorsOfAStep<F>>([&](int v) { step[v] = row.read(place, v); });
-      repeat<kVectorsOfAStep<F>>([&](int v) { F::S::at(at + v * kVectorBytes) = step[v]; });
+      GK_EACH (v, kVectorsOfAStep<F>) {
+        step[v] = row.read(place, v);
+      }
+      GK_EACH (v, kVectorsOfAStep<F>) {
+        F::S::at(at + v * kVectorBytes) = step[v];
+      }
     }
     if (terms == 0) continue;
     char rest[kStepBytes];
     row.readRest(place, terms, rest);
     __builtin_memcpy(at, rest, Row<F>::decodedBytes(terms));
   }
+}
+
+template <typename F>
+[[gnu::noinline]] auto dotOfRest(Row<F> row, Place<F> place, int64_t terms, const char* column) {
+  using S = typename F::S;
+  char rest[kVectorsOfAStep<F> * kVectorBytes];
+  row.readRest(place, terms, rest);
+  typename S::Vector sum{};
+  GK_EACH (v, kVectorsOfAStep<F>)
+    sum = S::addProduct(sum, S::at(rest + v * kVectorBytes), S::at(column + v * kVectorBytes));
+  return S::total(sum);
 }
 
 // The rows of a tile lie far apart, so that each is the head of a long stream through memory.
@@ -99,54 +117,47 @@ template <typename F, int kColumns>
   const int64_t whole = source.terms / F::kTerms * kStepBytes, rest = source.terms % F::kTerms;
   const int64_t elements = Row<F>::decodedBytes(source.terms) / int64_t{sizeof(Element)};
   Element starts[kColumns];
+  const char* columns[kColumns];
   char restOfColumns[kColumns][kStepBytes] = {};
-  repeat<kColumns>([&](int c) {
-    starts[c] = S::startFor(tile.columns[c], elements);
+  GK_EACH (c, kColumns) {
+    starts[c] = S::startFor(columns[c] = tile.columns[c], elements);
     if (rest > 0)
       __builtin_memcpy(restOfColumns[c], tile.columns[c] + whole, Row<F>::decodedBytes(rest));
-  });
+  }
 
   for (int64_t first = 0; first < tiles; ++first) {
     Row<F> rows[kRows];
     typename S::Vector sums[kRows][kColumns];
-    repeat<kRows>([&](int r) {
+    GK_EACH (r, kRows) {
       const int64_t row = first + r * tiles;
       rows[r] = {source, row < source.count ? row : first};
-      repeat<kColumns>([&](int c) { sums[r][c] = typename S::Vector{}; });
-    });
-    const auto add = [&](int r, typename S::Vector terms, auto columnAt) {
-      repeat<kColumns>(
-          [&](int c) { sums[r][c] = S::addProduct(sums[r][c], terms, S::at(columnAt(c))); });
-    };
+      GK_EACH (c, kColumns) sums[r][c] = typename S::Vector{};
+    }
     Place<F> place(source);
     for (int64_t offset = 0; offset < whole; offset += kStepBytes, place.advance()) {
-      repeat<kRows>([&](int r) {
+      GK_EACH (r, kRows) {
         prefetch(reinterpret_cast<intptr_t>(rows[r].data) + place.data + kAhead);
-        repeat<kVectors>([&](int v) {
-          add(r, rows[r].read(place, v),
-              [&](int c) { return tile.columns[c] + offset + v * kVectorBytes; });
-        });
-      });
+        GK_EACH (v, kVectors) {
+          const typename S::Vector terms = rows[r].read(place, v);
+          GK_EACH (c, kColumns)
+            sums[r][c] =
+                S::addProduct(sums[r][c], terms, S::at(columns[c] + offset + v * kVectorBytes));
+        }
+      }
     }
-    if (rest > 0) {
-      char terms[kRows][kStepBytes];
-      repeat<kRows>([&](int r) { Row<F>(rows[r]).readRest(place, rest, terms[r]); });
-      repeat<kRows>([&](int r) {
-        repeat<kVectors>([&](int v) {
-          add(r, S::at(terms[r] + v * kVectorBytes),
-              [&](int c) { return restOfColumns[c] + v * kVectorBytes; });
-        });
-      });
+    Element totals[kRows][kColumns];
+    GK_EACH (r, kRows) {
+      GK_EACH (c, kColumns) totals[r][c] = S::total(sums[r][c]) + starts[c];
     }
-    repeat<kRows>([&](int r) {
+    GK_EACH (r, kRows) {
       const int64_t row = first + r * tiles;
-      if (row >= source.count) return;
-      repeat<kColumns>([&](int c) {
+      if (row >= source.count) continue;
+      GK_EACH (c, kColumns) {
+        if (rest > 0) totals[r][c] += dotOfRest(rows[r], place, rest, restOfColumns[c]);
         Element& sum = reinterpret_cast<Element*>(tile.sums + c * tile.sumColumnStep)[row];
-        const Element total = S::total(sums[r][c]) + starts[c];
-        sum = tile.accumulates ? sum + total : total;
-      });
-    });
+        sum = tile.accumulates ? sum + totals[r][c] : totals[r][c];
+      }
+    }
   }
 }
 

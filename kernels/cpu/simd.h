@@ -23,12 +23,10 @@ constexpr int kVectorBytes = 16, kTileRows = 6, kTileVectors = 2;
 
 constexpr int kLine = 64;
 
-// Calls body(0) ... body(kCount - 1), with no loop left for the compiler to judge.
-template <int kCount, typename Body>
-[[gnu::always_inline]] inline void repeat(Body body) {
-#pragma GCC unroll 16
-  for (int i = 0; i < kCount; ++i) body(i);
-}
+// A loop that is written out. Arrays that it indexes become registers, which through a lambda GCC
+// would keep storing.
+#define GK_EACH(index, count) \
+  _Pragma("GCC unroll 16") for (int index = 0; (index) < (count); ++(index))
 
 template <typename T>
 struct Simd {
@@ -57,11 +55,13 @@ struct Simd {
 #endif
   }
 
-  static T total(const Vector& vector) {
+  static T total(Vector vector) {
     typedef T Quarter __attribute__((vector_size(16)));
     Quarter pieces[kVectorBytes / 16];
     __builtin_memcpy(pieces, &vector, kVectorBytes);
-    repeat<kVectorBytes / 16 - 1>([&](int i) { pieces[0] += pieces[i + 1]; });
+    GK_EACH (i, kVectorBytes / 16 - 1) {
+      pieces[0] += pieces[i + 1];
+    }
     if constexpr (sizeof(T) == 8)
       return pieces[0][0] + pieces[0][1];
     else

@@ -10,7 +10,9 @@ namespace gk::cpu {
 namespace {
 
 inline void fetchPair(Prefetcher& ahead) {
-  repeat<2>([&](int line) { prefetch(ahead.at + line * kLine); });
+  GK_EACH (line, 2) {
+    prefetch(ahead.at + line * kLine);
+  }
   ahead.at += 2 * kLine;
   if (--ahead.pairsLeft != 0) return;
   ahead.pairsLeft = ahead.runPairs;
@@ -18,51 +20,66 @@ inline void fetchPair(Prefetcher& ahead) {
 }
 
 template <typename S, int kRows, int kVectors, bool kStreams>
-[[gnu::flatten]] void broadcast(BroadcastTile& tile) {
-  constexpr int kUnroll = 4;
-  const int64_t rowTermStep = tile.rowTermStep, laneTermStep = tile.laneTermStep;
+[[gnu::always_inline]] inline void addTerm(typename S::Vector (&sums)[kRows][kVectors],
+                                           const char* const (&rows)[kRows], int64_t offset,
+                                           const char* lanes, int64_t streamAhead) {
+  typename S::Vector term[kVectors];
+  GK_EACH (v, kVectors) term[v] = S::at(lanes + v * kVectorBytes);
+  GK_EACH (line, kStreams ? (kVectors * kVectorBytes + kLine - 1) / kLine : 0) {
+    prefetch(reinterpret_cast<intptr_t>(lanes) + streamAhead + line * kLine);
+  }
+  GK_EACH (r, kRows) {
+    const typename S::Vector factor = S::element(rows[r] + offset) - typename S::Vector{};
+    GK_EACH (v, kVectors) sums[r][v] = S::addProduct(sums[r][v], term[v], factor);
+  }
+}
+
+// With dense factors, the steps are part of the loads. That counts where two threads share a core.
+template <typename S, int kRows, int kVectors, bool kStreams, bool kIsDense = false>
+void broadcast(BroadcastTile& tile) {
+  constexpr int kUnroll = kIsDense ? 8 : 4, kWidth = sizeof(typename S::Element);
+  const int64_t rowTermStep = kIsDense ? kWidth : tile.rowTermStep;
+  const int64_t laneTermStep = kIsDense ? kVectors * kVectorBytes : tile.laneTermStep;
+  if constexpr (!kIsDense && !kStreams && kVectors == kTileVectors && kRows > kTileRows / 2) {
+    if (rowTermStep == kWidth && laneTermStep == kVectors * kVectorBytes)
+      return broadcast<S, kRows, kVectors, false, true>(tile);
+  }
+  const int64_t streamAhead = tile.streamAhead;
   const char* rows[kRows];
   typename S::Element starts[kRows];
-  repeat<kRows>([&](int r) { starts[r] = S::startFor(rows[r] = tile.rows[r], tile.terms); });
+  GK_EACH (r, kRows) starts[r] = S::startFor(rows[r] = tile.rows[r], tile.terms);
   for (int64_t panel = 0; panel < tile.panels; ++panel) {
     typename S::Vector sums[kRows][kVectors];
-    repeat<kRows>([&](int r) {
-      repeat<kVectors>([&](int v) { sums[r][v] = starts[r] - typename S::Vector{}; });
-    });
-    const char* lanes = tile.lanes + panel * tile.panelStep;
-    int64_t offset = 0;
-    const auto addTerm = [&] {
-      typename S::Vector term[kVectors];
-      repeat<kVectors>([&](int v) { term[v] = S::at(lanes + v * kVectorBytes); });
-      repeat<kStreams ? (kVectors * kVectorBytes + kLine - 1) / kLine : 0>([&](int line) {
-        prefetch(reinterpret_cast<intptr_t>(lanes) + tile.streamAhead + line * kLine);
-      });
-      repeat<kRows>([&](int r) {
-        const typename S::Vector factor = S::element(rows[r] + offset) - typename S::Vector{};
-        repeat<kVectors>([&](int v) { sums[r][v] = S::addProduct(sums[r][v], term[v], factor); });
-      });
-      offset += rowTermStep;
-      lanes += laneTermStep;
-      // Or the compiler would keep a multiple of each step, for which there are no registers.
-      asm("" : "+r"(offset), "+r"(lanes));
-    };
-    int64_t pairs = kStreams ? 0 : tile.ahead[0].pairs + tile.ahead[1].pairs;
-    int64_t terms = tile.terms;
-    for (; terms >= kUnroll; terms -= kUnroll) {
-      if (pairs-- > 0) fetchPair(tile.ahead[pairs < tile.ahead[1].pairs]);
-      repeat<kUnroll>([&](int) { addTerm(); });
+    GK_EACH (r, kRows) {
+      GK_EACH (v, kVectors) sums[r][v] = starts[r] - typename S::Vector{};
     }
-    for (; terms > 0; --terms) addTerm();
+    const char* lanes = tile.lanes + panel * tile.panelStep;
+    int64_t offset = 0, terms = tile.terms;
+    int64_t pairs = kStreams ? 0 : tile.ahead[0].pairs + tile.ahead[1].pairs;
+    for (; terms >= kUnroll; terms -= kUnroll) {
+      GK_EACH (i, kUnroll / 4) {
+        if (pairs > 0) fetchPair(tile.ahead[--pairs < tile.ahead[1].pairs]);
+      }
+      GK_EACH (i, kUnroll) {
+        addTerm<S, kRows, kVectors, kStreams>(sums, rows, offset, lanes, streamAhead);
+        offset += rowTermStep, lanes += laneTermStep;
+        // Or the compiler would keep a multiple of each step, for which there are no registers.
+        if (!kIsDense || i == kUnroll - 1) asm("" : "+r"(offset), "+r"(lanes));
+      }
+    }
+    for (; terms > 0; --terms, offset += rowTermStep, lanes += laneTermStep)
+      addTerm<S, kRows, kVectors, kStreams>(sums, rows, offset, lanes, streamAhead);
 
     char* const first = tile.sums + panel * kVectors * kVectorBytes;
     const int64_t rowStep = tile.sumRowStep;
-    const auto forEachSum = [&](auto action) {
-      repeat<kRows>([&](int r) {
-        repeat<kVectors>([&](int v) { action(first + r * rowStep + v * kVectorBytes, r, v); });
-      });
-    };
-    if (tile.accumulates) forEachSum([&](char* at, int r, int v) { sums[r][v] += S::at(at); });
-    forEachSum([&](char* at, int r, int v) { S::at(at) = sums[r][v]; });
+    if (tile.accumulates) {
+      GK_EACH (r, kRows) {
+        GK_EACH (v, kVectors) sums[r][v] += S::at(first + r * rowStep + v * kVectorBytes);
+      }
+    }
+    GK_EACH (r, kRows) {
+      GK_EACH (v, kVectors) S::at(first + r * rowStep + v * kVectorBytes) = sums[r][v];
+    }
   }
 }
 

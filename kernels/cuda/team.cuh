@@ -10,7 +10,7 @@ template <typename T>
 GK_DEVICE T shuffle(T x, int source) {
   const T values[1] = {x};
   Pack<T, 1> packed = pack<T>(values);
-  GK_EACH(i, (kBytes<T> + 3) / 4) packed.words[i] = hardware::shuffle(packed.words[i], source);
+  GK_EACH (i, (kBytes<T> + 3) / 4) packed.words[i] = hardware::shuffle(packed.words[i], source);
   return packed[0];
 }
 
@@ -31,17 +31,17 @@ class Team {
   // Leaves the totals with every lane.
   template <typename T, int kRows, typename Combine>
   GK_DEVICE void reduce(T (&values)[kRows], Combine combine) const {
-    GK_EACH(step, 5) {
+    GK_EACH (step, 5) {
       if (interleave_ << step >= warpSpan()) break;
       const int partner = (thread() % kWarp) ^ (interleave_ << step);
-      GK_EACH(r, kRows) values[r] = combine(values[r], shuffle(values[r], partner));
+      GK_EACH (r, kRows) values[r] = combine(values[r], shuffle(values[r], partner));
     }
     if (warps() == 1) return;
-    GK_EACH(r, kRows) {
+    GK_EACH (r, kRows) {
       if (thread() % kWarp < interleave_) scratch<T, kRows>(warp(), r) = values[r];
     }
     hardware::syncBlock();
-    GK_EACH(r, kRows) {
+    GK_EACH (r, kRows) {
       values[r] = scratch<T, kRows>(0, r);
       for (int other = 1; other < warps(); ++other) {
         values[r] = combine(values[r], scratch<T, kRows>(other, r));
@@ -54,7 +54,7 @@ class Team {
   template <typename T, typename Combine>
   GK_DEVICE T scan(T x, T& carry, Combine combine) const {
     const int inWarp = thread() % kWarp;
-    GK_EACH(step, 5) {
+    GK_EACH (step, 5) {
       const int distance = interleave_ << step;
       if (distance >= warpSpan()) break;
       const T earlier = shuffle(x, (inWarp + kWarp - distance) % kWarp);

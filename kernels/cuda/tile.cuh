@@ -48,11 +48,12 @@ struct Pack {
 
   template <bool kReadOnly>
   GK_DEVICE void load(const char* address) {
-    GK_EACH(i, kSize / kAccess) hardware::load<kAccess, kReadOnly>(address + 16 * i, words + 4 * i);
+    GK_EACH (i, kSize / kAccess)
+      hardware::load<kAccess, kReadOnly>(address + 16 * i, words + 4 * i);
   }
 
   GK_DEVICE void store(char* address) const {
-    GK_EACH(i, kSize / kAccess) hardware::store<kAccess>(address + 16 * i, words + 4 * i);
+    GK_EACH (i, kSize / kAccess) hardware::store<kAccess>(address + 16 * i, words + 4 * i);
   }
 
   U32 words[(kSize + 3) / 4];
@@ -76,12 +77,12 @@ template <typename T, typename From, int kCount>
 GK_DEVICE Pack<T, kCount> pack(const From (&values)[kCount]) {
   Pack<T, kCount> packed;
   if constexpr (kIsHalf<T> && kSame<From, F32> && kCount > 1) {
-    GK_EACH(i, kCount / 2) {
+    GK_EACH (i, kCount / 2) {
       packed.words[i] = kSame<T, F16> ? hardware::roundToF16(values[2 * i + 1], values[2 * i])
                                       : hardware::roundToBF16(values[2 * i + 1], values[2 * i]);
     }
   } else {
-    GK_EACH(i, kCount) packed.set(i, cast<T>(values[i]));
+    GK_EACH (i, kCount) packed.set(i, cast<T>(values[i]));
   }
   return packed;
 }

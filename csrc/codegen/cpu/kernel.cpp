@@ -155,12 +155,17 @@ KernelLaunch::KernelLaunch(std::vector<BoundNest> nests, std::vector<BoundContra
   const double worthwhile =
       std::min<double>(std::min(shares, pool.size()), 1 + cycles / kCyclesPerThread);
   contractionThreads_ = std::max(contractionThreads_, static_cast<int>(worthwhile));
+  if (contractions_.empty()) return;
+  const int64_t forOthers =
+      std::min<int64_t>(pool.size(), divideUp(sharedCycles_, kCyclesPerThread));
+  contractionThreads_ = std::max(contractionThreads_, static_cast<int>(forOthers));
 }
 
 Fault KernelLaunch::run(std::span<void* const> buffers, std::byte* workspace) const {
-  Fault fault = shareOut(pool_, sharedCycles_, [&](int64_t begin, int64_t end) {
-    return runTogether(begin, end, buffers);
-  });
+  // Where threads meet for contractions anyway, they share the other nests at that meeting.
+  Fault fault =
+      shareOut(pool_, contractionThreads_ > 1 ? 0 : sharedCycles_,
+               [&](int64_t begin, int64_t end) { return runTogether(begin, end, buffers); });
   if (!contractions_.empty()) note(fault, runContractions(buffers, workspace));
   for (const BoundNest& nest : nests_) {
     if (!hasIndependentBlocks(nest)) note(fault, PhasedRun(nest, buffers, pool_).run());
@@ -170,17 +175,19 @@ Fault KernelLaunch::run(std::span<void* const> buffers, std::byte* workspace) co
 
 // The contractions' shares are dealt to the threads in turn.
 Fault KernelLaunch::runContractions(std::span<void* const> buffers, std::byte* workspace) const {
-  const int threads = contractionThreads_;
-  const auto runOnAll = [&](auto work) {
+  int threads = contractionThreads_;
+  const auto runOnAll = [&](int64_t otherCycles, auto work) {
     return shareOut(pool_, threads * kCyclesPerThread, [&](int64_t begin, int64_t end) {
       Fault fault = Fault::None;
       for (int64_t thread = divideUp(begin, kCyclesPerThread); thread * kCyclesPerThread < end;
            ++thread) {
         auto share = static_cast<int>(thread);
+        const Interval others = Division{otherCycles, 1, threads}[thread];
+        note(fault, runTogether(others.begin, others.end, buffers));
         std::byte* own = workspace;
         for (const BoundContraction& contraction : contractions_) {
           note(fault, work(contraction, share, own));
-          share = (share + threads - contraction.threads()) % threads;
+          share = (share + threads - contraction.threads() % threads) % threads;
           own += contraction.workspaceBytes();
         }
       }
@@ -188,12 +195,14 @@ Fault KernelLaunch::runContractions(std::span<void* const> buffers, std::byte* w
     });
   };
   std::vector<std::atomic<int64_t>> taken(contractions_.size());
-  Fault fault = runOnAll([&](const BoundContraction& contraction, int share, std::byte* own) {
+  Fault fault = runOnAll(threads > 1 ? sharedCycles_ : 0, [&](const BoundContraction& contraction,
+                                                              int share, std::byte* own) {
     if (share >= contraction.threads()) return Fault::None;
     return contraction.multiply(share, taken[&contraction - contractions_.data()], buffers, own);
   });
   if (workspaceBytes_ == 0) return fault;
-  note(fault, runOnAll([&](const BoundContraction& contraction, int share, std::byte* own) {
+  if (std::ranges::none_of(contractions_, &BoundContraction::concludesOnMany)) threads = 1;
+  note(fault, runOnAll(0, [&](const BoundContraction& contraction, int share, std::byte* own) {
          return contraction.conclude(share, threads, buffers, own);
        }));
   return fault;

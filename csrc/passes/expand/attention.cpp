@@ -85,13 +85,14 @@ class Heads {
       s.builder().requireEqual(key.shape(), dim, value.shape(), dim);
     value = broadcast(value, key.shape());
     require(s.real(options) == 0, "it drops weights at random");
-    require(provablyAtMost(1, key.size(2)) && query.size(3).isConstant(),
-            "it may have no keys, or its width is dynamic");
+    require(provablyAtMost(1, key.size(2)), "it may have no keys");
     const std::optional<Size> sharers = divideExactly(query.size(1), key.size(1));
     require(sharers.has_value(), "its heads do not share keys evenly");
     group = *sharers;
     if (!s.isNone(options + 2)) mask_ = s.floats(options + 2);
-    scale = s.value(options + 3, 1 / std::sqrt(static_cast<double>(query.size(3).constant())));
+    scale = s.value(options + 3);
+    if (!scale.exists())
+      scale = Value::number(s.builder(), rsqrt(s.number(query.size(3)).to(DType::F64)).node());
   }
 
   // With a head for each of the query's.

@@ -27,6 +27,13 @@ Value to(const Site& s, DType dtype, size_t copy) {
   return isSame && !s.flag(copy) ? x : copyAs(s, dtype, copy + 1);
 }
 
+Value toCopy(const Site& s) {
+  // Under vmap, a Python number is converted like any tensor.
+  if (const Value x = s.value(0); !x.isTensor())
+    return laidOut(x.to(s.tensorOptions(1, x.dtype())), {});
+  return copyAs(s, s.tensorOptions(1, s.tensor(0).dtype()), 6);
+}
+
 Value toDevice(const Site& s) {
   s.place(1);
   return to(s, s.dtype(2, s.tensor(0).dtype()), 4);
@@ -73,8 +80,7 @@ void addConversions(Table& t) {
   t.traits.result = Traits::Result::AsIs;
   t.add("clone", [](const Site& s) { return copyAs(s, s.tensor(0).dtype(), 1); });
   t.add("contiguous", contiguous);
-  t.add("_to_copy",
-        [](const Site& s) { return copyAs(s, s.tensorOptions(1, s.tensor(0).dtype()), 6); });
+  t.add("_to_copy", toCopy);
   t.add("to.dtype to.prim_dtype",
         [](const Site& s) { return to(s, s.dtype(1, s.tensor(0).dtype()), 3); });
   t.add("to.dtype_layout",

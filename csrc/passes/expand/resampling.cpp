@@ -1,6 +1,3 @@
-#include <span>
-#include <utility>
-
 #include "passes/expand/table.h"
 
 namespace gk::expanders {
@@ -99,39 +96,6 @@ Value channelShuffle(const Site& s) {
   return mergeDims(transpose(splitDim(x, 1, s.size(1), quotient(x.size(1), s.size(1))), 1, 2), 1);
 }
 
-// A window's height or width. One number may stand for both.
-Size windowAt(const Site& s, size_t i, int dim) {
-  const Sizes given = s.sizes(i);
-  require(given.size() == 1 || given.size() == 2, "it is a library op");
-  return given[dim % given.size()];
-}
-
-// ATen always finds the indices too, which outweigh the values. Only training needs them.
-Values maxPool(const Site& s) {
-  constexpr size_t kLargestWindow = 9;
-  require(s.usedResults() == 1 && s.isTraced() && !s.flag(5), "it is a library op");
-  const Value x = s.floats(0);
-  Values taps{x};
-  for (const int side : {0, 1}) {
-    const int dim = x.rank() - 2 + side;
-    const Size window = windowAt(s, 1, side),
-               stride = windowAt(s, s.sizes(2).empty() ? 1 : 2, side),
-               margin = windowAt(s, 3, side), dilation = windowAt(s, 4, side);
-    require(window.isConstant() && taps.size() * window.constant() <= kLargestWindow,
-            "it is a library op");
-    for (Value tap : std::exchange(taps, {})) {
-      const Sizes shape = withSize(tap.shape(), dim, x.size(dim) + margin * 2);
-      const Sizes before = withSize(Sizes(x.rank(), 0), dim, margin);
-      tap = x.wrap(s.builder().pad(tap.node(), x.like(-kInfinity).node(), before, shape));
-      for (int64_t i = 0; i < window.constant(); ++i)
-        taps.push_back(slice(tap, dim, dilation * i, s.expected()->shape.at(dim), stride));
-    }
-  }
-  Value peak = taps[0].wide();
-  for (const Value& tap : std::span(taps).subspan(1)) peak = maximum(peak, tap);
-  return {peak.to(x.dtype())};
-}
-
 }  // namespace
 
 void addResampling(Table& t) {
@@ -143,7 +107,6 @@ void addResampling(Table& t) {
     t.add(exact, [](const Site& s) { return upsampleNearest(s, 0.5); });
     t.add(str(plain, "_backward ", exact, "_backward"), upsampleNearestBackward);
   }
-  t.addTuple("max_pool2d_with_indices", maxPool);
   t.add("pixel_shuffle", pixelShuffle);
   t.add("pixel_unshuffle", pixelUnshuffle);
   t.add("channel_shuffle native_channel_shuffle", channelShuffle);

@@ -77,7 +77,7 @@ const Table& table() {
           addRandom,       addViews,    addMovement,     addPadding,     addResampling,
           addIndexing,     addScatters, addEmbeddings,   addReductions,  addSoftmaxes,
           addNorms,        addLosses,   addContractions, addAttention,   addHostArithmetic,
-          addQuantization, addForeach}) {
+          addQuantization, addPooling,  addConvolutions, addForeach}) {
       table.traits = {};
       family(table);
     }

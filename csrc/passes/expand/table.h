@@ -29,7 +29,7 @@ struct Traits {
   bool uninitialized = false;
   // Its result is its first operand with some elements changed.
   bool writes = false;
-  // Of a contraction: "mm" or "bmm", which the op lists take to name it too.
+  // Of a contraction: a name such as "mm" or "bmm", which the op lists take to name it too.
   std::string_view family = {};
 };
 

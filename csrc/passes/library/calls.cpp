@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "passes/expand/policy.h"
+
 namespace gk::library {
 namespace {
 
@@ -123,6 +125,12 @@ bool isImageConvolution(const Node& node) {
   return isCallOf(node, "aten.convolution.default") && node.call->arguments.size() == 9 &&
          argumentIs(node, 6, {false}) && isImage(&node) && isImage(operandAt(node, 0)) &&
          isImage(operandAt(node, 1));
+}
+
+bool isOwnWork(const Node& node, const Options& options, const LibraryStrengths& libraries) {
+  const expanders::Expander& expander = *expanders::expanderOf(&node);
+  return !expanders::findVeto(node, expander, options) &&
+         !expanders::findBetterLibrary(expander, node.input(0)->type, options, libraries);
 }
 
 }  // namespace gk::library

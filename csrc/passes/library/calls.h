@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "passes/expand/expand.h"
 
 // Reading and writing the calls of an ATen transcription.
 namespace gk::library {
@@ -40,5 +41,8 @@ Type contiguous(const Type& type);
 
 // A plain, typed, two-dimensional aten.convolution that the user has not asked to keep.
 bool isImageConvolution(const Node& node);
+
+// Whether gk's own kernels are to run a typed matmul or convolution.
+bool isOwnWork(const Node& node, const Options& options, const LibraryStrengths& libraries);
 
 }  // namespace gk::library

@@ -112,7 +112,7 @@ bool hoistFrozenOperands(Graph& graph, Preparation& preparation) {
     if (node->frozen && node->op != Op::Input) hoisted.push_back(node);
     if (isFrozen[node->id] || !isLibraryCall(*node)) continue;
     for (Node* operand : node->inputs) {
-      const bool isComputed = isFrozen[operand->id] && storageOf(operand)->op != Op::Input;
+      const bool isComputed = isFrozen[operand->id] && !storageOf(operand)->frozen;
       if (isComputed && std::ranges::count(hoisted, operand) == 0) hoisted.push_back(operand);
     }
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "passes/expand/policy.h"
 #include "passes/library/calls.h"
 #include "passes/rewrite.h"
 
@@ -19,15 +18,18 @@ bool isSameView(const Node* a, const Node* b) {
   return isSameCall && a->dims == b->dims && std::ranges::equal(a->inputs, b->inputs, isSameView);
 }
 
+// With no more rows than this, the micro-kernels read a weight fastest along its terms.
+constexpr int64_t kFewRows = 4;
+
 class Packer {
  public:
   Packer(const Graph& graph, const Options& options, const Libraries& libraries)
-      : options_(options), libraries_(libraries), packs_(graph.size()) {
+      : libraries_(libraries), packs_(graph.size()) {
     const std::vector<bool> isFrozen = findFrozen(graph);
     for (const Node* node : graph.nodes()) {
       Node* weight = weightOf(*node);
       packs_[node->id] = weight && isFrozen[weight->id] && !isFrozen[node->id] &&
-                         storageOf(weight)->op == Op::Input && isContracted(*node, weight->type);
+                         gains(*node, weight) && isOwnWork(*node, options, libraries.strengths);
     }
   }
 
@@ -39,8 +41,10 @@ class Packer {
       return known.isTransposed == isTransposed && isSameView(known.weight, weight);
     });
     if (found == packed_.end()) {
-      Node* copy = isTransposed ? transposed(builder, pack(builder, transposed(builder, weight)))
-                                : pack(builder, weight);
+      Node* copy = isImageConvolution(node) ? packFilters(builder, node, weight)
+                   : isTransposed
+                       ? transposed(builder, packMatrix(builder, node, transposed(builder, weight)))
+                       : packMatrix(builder, node, weight);
       found = packed_.insert(found, {weight, isTransposed, copy});
     }
     std::ranges::replace(node.inputs, weight, found->copy);
@@ -56,16 +60,26 @@ class Packer {
 
   static Node* weightOf(const Node& node) {
     if (isCallOf(node, "aten.addmm.default")) return operandAt(node, 2);
-    const bool isSecond =
-        isCallOf(node, "aten.mm.default") || isCallOf(node, "aten.linear.default");
+    const bool isSecond = isCallOf(node, "aten.mm.default") ||
+                          isCallOf(node, "aten.linear.default") || isImageConvolution(node);
     return isSecond ? operandAt(node, 1) : nullptr;
   }
 
-  bool isContracted(const Node& node, const Type& weight) const {
-    const expanders::Expander& expander = *expanders::table().find(node.call->target);
-    return weight.rank() == 2 && !isHalf(weight.dtype) && provablyAtMost(1, weight.numel()) &&
-           !expanders::findVeto(node, expander, options_) &&
-           !expanders::findBetterLibrary(expander, weight, options_, libraries_.strengths);
+  static bool hasFewRows(const Node& node) {
+    if (node.rank() == 0) return false;
+    const Size& columns = node.shape()[isImageConvolution(node) ? 1 : node.rank() - 1];
+    return provablyAtMost(node.type.numel(), columns * kFewRows);
+  }
+
+  static bool gains(const Node& node, Node* weight) {
+    if (isHalf(weight->dtype()) || !provablyAtMost(1, weight->type.numel())) return false;
+    if (isImageConvolution(node)) {
+      const bool isGrouped = !argumentIs(node, 8, {int64_t{1}}) && weight->shape()[1] != 1;
+      return !isGrouped && !hasFewRows(node) && node.type.layout->strides[1] == 1;
+    }
+    if (weight->rank() != 2 || storageOf(weight)->op != Op::Input) return false;
+    const int terms = isCallOf(node, "aten.linear.default") ? 1 : 0;
+    return !hasFewRows(node) || weight->type.layout->strides[terms] != 1;
   }
 
   static Node* transposed(Builder& builder, Node* x) {
@@ -81,27 +95,48 @@ class Packer {
     return copy;
   }
 
-  // Columns that fill no whole panels lie as a linear layer's do, and gain only the pool's pages.
-  Node* pack(Builder& builder, Node* weight) const {
-    const DType dtype = weight->dtype();
-    const int64_t terms = weight->shape()[0].constant(), columns = weight->shape()[1].constant();
-    const int64_t panel = libraries_.panelBytes / byteWidth(dtype);
-    if (columns % panel != 0) {
-      Node* rows = transposed(builder, weight);
-      return transposed(builder, storedOnce(builder, rows, rows->type));
-    }
-    const auto swapped = [&](Node* x) {
-      return emit(builder, "aten.permute.default", {x, Sizes{1, 0, 2}});
+  int64_t panelOf(const Type& matrix) const {
+    return libraries_.panelBytes / byteWidth(matrix.dtype);
+  }
+  bool fillsPanels(const Type& matrix) const { return mod(matrix.shape[1], panelOf(matrix)) == 0; }
+
+  // `matrix` has the type of `x`, which is [terms, columns].
+  Node* inPanels(Builder& builder, Node* x, const Type& matrix) const {
+    const Size terms = matrix.shape[0], panel = panelOf(matrix),
+               panels = floorDiv(matrix.shape[1], panel);
+    const auto swapped = [&](Node* y) {
+      return emit(builder, "aten.permute.default", {y, Sizes{1, 0, 2}});
     };
-    Node* cut =
-        emit(builder, "aten.reshape.default", {weight, Sizes{terms, columns / panel, panel}});
-    Node* panels =
-        storedOnce(builder, swapped(cut), Type::tensor(dtype, {columns / panel, terms, panel}));
-    return emit(builder, "aten.reshape.default", {swapped(panels), weight->shape()},
-                contiguous(weight->type));
+    Node* cut = emit(builder, "aten.reshape.default", {x, Sizes{terms, panels, panel}});
+    Node* copy =
+        storedOnce(builder, swapped(cut), Type::tensor(matrix.dtype, {panels, terms, panel}));
+    return emit(builder, "aten.reshape.default", {swapped(copy), matrix.shape}, contiguous(matrix));
   }
 
-  const Options& options_;
+  // Columns that fill no whole panels lie as a linear layer's do, and gain only the pool's pages.
+  Node* packMatrix(Builder& builder, const Node& node, Node* weight) const {
+    if (fillsPanels(weight->type) && !hasFewRows(node))
+      return inPanels(builder, weight, weight->type);
+    Node* rows = transposed(builder, weight);
+    return transposed(builder, storedOnce(builder, rows, rows->type));
+  }
+
+  // As a matrix whose terms are the taps and, within them, the channels.
+  Node* packFilters(Builder& builder, const Node& node, Node* weight) const {
+    const Sizes& shape = weight->shape();
+    const Type matrix = Type::tensor(weight->dtype(), {shape[2] * shape[3] * shape[1], shape[0]});
+    Node* byTap = emit(builder, "aten.permute.default", {weight, Sizes{2, 3, 1, 0}});
+    Node* flat = emit(builder, "aten.reshape.default", {byTap, matrix.shape});
+    const bool isDense = argumentIs(node, 8, {int64_t{1}});
+    flat = isDense && fillsPanels(matrix) ? inPanels(builder, flat, matrix)
+                                          : storedOnce(builder, flat, matrix);
+    byTap = emit(builder, "aten.reshape.default",
+                 {flat, Sizes{shape[2], shape[3], shape[1], shape[0]}});
+    Type type = weight->type;
+    type.layout = Layout{denseStrides(shape, {2, 3, 1, 0})};
+    return emit(builder, "aten.permute.default", {byTap, Sizes{3, 2, 0, 1}}, type);
+  }
+
   const Libraries& libraries_;
   std::vector<bool> packs_;
   std::vector<Packed> packed_;

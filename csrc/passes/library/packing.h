@@ -4,7 +4,7 @@
 
 namespace gk {
 
-// Gives gk's own matmuls a copy of each frozen weight, laid out as their micro-kernels read it.
+// Gives gk's own contractions a copy of each frozen weight, laid out as their kernels read it.
 bool packFrozenWeights(Graph& graph, const Options& options, const Libraries& libraries);
 
 }  // namespace gk

@@ -1,4 +1,3 @@
-// The thresholds come from timing each route on two cores of Zen 4 and of Zen 5.
 #include "passes/library/routing.h"
 
 #include <algorithm>
@@ -15,19 +14,12 @@ using namespace library;  // NOLINT(google-build-using-namespace)
 
 // In multiply-adds. A call of oneDNN takes about 15 microseconds to start.
 constexpr int64_t kWorthACall = 1 << 20;
-// How many times a convolution's filters must outnumber its positions for a matmul to pay.
-constexpr int64_t kHeavyWeight = 4;
 
 Given text(std::string_view value) { return Argument{std::string(value)}; }
 
 std::string reasonFor(std::string_view library, const Epilogue& epilogue) {
   return str("it is a library op, which ", library, " runs",
              epilogue.activation ? " together with " + epilogue.activation->call->target : "");
-}
-
-Node* reshaped(Builder& builder, Node* x, const Sizes& shape) {
-  if (x->type.isTensor() && x->shape() == shape) return x;
-  return emit(builder, "aten.reshape.default", {x, shape}, Type::tensor(DType::F32, shape));
 }
 
 bool isContiguous(const Node* x) { return hasStrides(x->type, contiguousStrides(x->shape())); }
@@ -41,6 +33,7 @@ class Router {
  public:
   Router(const Graph& graph, const Options& options, const Libraries& libraries)
       : graph_(graph),
+        options_(options),
         libraries_(libraries),
         epilogues_(graph, options),
         isFrozen_(findFrozen(graph)),
@@ -51,7 +44,9 @@ class Router {
     const Device::Kind device = node.type.device.kind;
     if (device == Device::Kind::Cuda) return matmulOnCuda(builder, node);
     if (device != Device::Kind::Cpu || node.dtype() != DType::F32) return nullptr;
-    return libraries_.hasOneDnn && isImageConvolution(node) ? convolution(builder, node) : nullptr;
+    const bool isOneDnns = libraries_.hasOneDnn && isImageConvolution(node) &&
+                           !isOwnWork(node, options_, libraries_.strengths);
+    return isOneDnns ? convolution(builder, node) : nullptr;
   }
 
  private:
@@ -81,33 +76,6 @@ class Router {
                            node.type, reasonFor("cuBLASLt", takeEpilogue(node)));
   }
 
-  // Where an image is small and its filters many, a convolution mostly repacks its weights. A
-  // matmul of the image's patches does that a block at a time, in cache.
-  Node* convolutionAsMatmul(Builder& builder, const Node& node, const Sizes& stride,
-                            const Sizes& padding) const {
-    Node* weight = operandAt(node, 1);
-    const Sizes& shape = node.shape();
-    const Sizes& filter = weight->shape();
-    const auto matrix = [&](Node* x, const Sizes& order, const Sizes& extents) {
-      return reshaped(builder, emit(builder, "aten.permute.default", {x, order}), extents);
-    };
-    Node* patches =
-        emit(builder, "aten.constant_pad_nd.default",
-             {operandAt(node, 0), Sizes{padding[1], padding[1], padding[0], padding[0]}, Size(0)});
-    for (const int dim : {2, 3}) {
-      patches =
-          emit(builder, "aten.unfold.default", {patches, Size(dim), filter[dim], stride[dim - 2]});
-    }
-    const Size positions = shape[0] * shape[2] * shape[3];
-    const Size depth = filter[1] * filter[2] * filter[3];
-    Node* product = emit(builder, "aten.linear.default",
-                         {matrix(patches, {0, 2, 3, 4, 5, 1}, {positions, depth}),
-                          matrix(weight, {0, 2, 3, 1}, {shape[1], depth}), operandAt(node, 2)});
-    Node* pixels = reshaped(builder, product, {shape[0], shape[2], shape[3], shape[1]});
-    return emitCopy(builder, emit(builder, "aten.permute.default", {pixels, Sizes{0, 3, 1, 2}}),
-                    node.type);
-  }
-
   Node* convolution(Builder& builder, const Node& node) {
     Node* image = operandAt(node, 0);
     Node* weight = operandAt(node, 1);
@@ -124,12 +92,6 @@ class Router {
       return nullptr;
     }
     const bool isFrozen = isFrozenAt(node, 1);
-    const Size positions = node.shape()[0] * node.shape()[2] * node.shape()[3];
-    if (!isFrozen && isStatic(image->type) && isStatic(weight->type) && isChannelsLast(weight) &&
-        *groups.as<int64_t>() == 1 && dilation == Sizes{1, 1} &&
-        provablyAtMost(positions * kHeavyWeight, node.shape()[1])) {
-      return convolutionAsMatmul(builder, node, *stride, *padding);
-    }
     const Epilogue epilogue = takeEpilogue(node);
     if (!isFrozen && !epilogue.activation) return nullptr;
     if (isFrozen) {
@@ -145,6 +107,7 @@ class Router {
   }
 
   const Graph& graph_;
+  const Options& options_;
   const Libraries& libraries_;
   const EpilogueFinder epilogues_;
   const std::vector<bool> isFrozen_;

@@ -4,8 +4,8 @@
 
 namespace gk {
 
-// Sends matmuls and convolutions to the library kernel that runs them fastest, with a following
-// activation as its epilogue and frozen weights packed for it.
+// Gives the matmuls and convolutions that a library runs a following activation as their epilogue,
+// and frozen weights packed for that library.
 bool routeToLibraries(Graph& graph, const Options& options, const Libraries& libraries);
 
 }  // namespace gk

@@ -31,6 +31,25 @@ Walk::Walk(const Geometry& geometry, const Group& group, const Index& index, int
   }
 }
 
+void Walk::listOffsets(Interval positions, int64_t* offsets) const {
+  if (isOneRun()) {
+    for (int64_t position = positions.begin; position < positions.end; ++position)
+      *offsets++ = position * step_;
+    return;
+  }
+  const Axis next = outer_[0];
+  const int64_t run = run_;
+  int64_t inner = positions.begin % run, outer = positions.begin / run % next.extent;
+  int64_t offset = offsetOf(positions.begin);
+  for (int64_t position = positions.begin; position < positions.end;) {
+    *offsets++ = offset;
+    ++position, offset += step_;
+    if (++inner < run) continue;
+    inner = 0, offset += next.step - run * step_;
+    if (++outer == next.extent) outer = 0, offset = offsetAcrossRuns(position);
+  }
+}
+
 int64_t Walk::offsetAcrossRuns(int64_t position) const {
   int64_t offset = position % run_ * step_;
   position /= run_;

@@ -248,9 +248,12 @@ class BoundContraction::Binder {
 
   void mapScratch() {
     int64_t lanes = 0, rows = 0, walker = bound_.epilogue_->scratchBytes(), finalTile = 0;
+    int64_t terms = 0, outer = 0;
     const auto makeRoomFor = [&](const Product& product) {
       lanes = std::max(lanes, product.packedBytes(product.blocking.laneSide));
       rows = std::max(rows, product.packedBytes(product.blocking.rowSide()));
+      terms = std::max(terms, product.packedExtents(kLeft)[1]);
+      outer = std::max({outer, product.packedExtents(kLeft)[0], product.packedExtents(kRight)[0]});
       for (const BoundFactor& factor : product.factors)
         walker = std::max(walker, factor.producer ? factor.producer->scratchBytes() : 0);
     };
@@ -273,6 +276,8 @@ class BoundContraction::Binder {
         .finalTile = take(finalTile),
         .lanes = take(lanes),
         .rows = take(rows),
+        .termOffsets = take(terms * int64_t{sizeof(int64_t)}),
+        .outerOffsets = take(outer * int64_t{sizeof(int64_t)}),
         .walker = take(walker),
         .bytes = end};
   }

@@ -30,6 +30,8 @@ constexpr int64_t kShortestRun = 32;
 
 // In eighths of the second cache: the packed lanes, a box's results, and attention's scores.
 constexpr int64_t kPanelEighths = 3, kTileEighths = 4, kScoreEighths = 2;
+// Each box of attention reads all its keys and values, so it has this many rows, in cache or not.
+static const int64_t kFewestQueries = getenv("Q") ? atoi(getenv("Q")) : 48;
 constexpr int64_t kDeepestPackedRows = 512;
 // An operand up to this size is taken to be in a core's own caches.
 constexpr int64_t kCachedBytes = 256 << 10;
@@ -53,11 +55,11 @@ constexpr int kNominalThreads = 2;
 // Terms this close together in memory use the caches well, whichever way they are walked.
 constexpr int64_t kNearTerms = 256;
 
-bool liesAlongTerms(const Factors& x) { return x.terms.step() == x.width; }
+bool liesAlongTerms(const Factors& x) { return x.terms.isContiguous(x.width); }
 int64_t eighthsOfCache(int64_t eighths) { return secondCacheBytes() / 8 * eighths; }
 
 bool isNear(const Factors& x) { return std::abs(x.terms.step()) <= kNearTerms; }
-bool liesAlongOuter(const Factors& x) { return x.outer.step() == x.width; }
+bool liesAlongOuter(const Factors& x) { return x.outer.isContiguous(x.width); }
 
 // A few panels are made equally wide, since a narrow last one would be slow.
 int64_t panelFor(int64_t lanes, const MicroKernels& kernels) {
@@ -213,7 +215,10 @@ class Planner {
     const Factors &along = isDot ? rows_ : lanes_, &across = isDot ? lanes_ : rows_;
     const int transposed = std::min(across.neighbours, shape_.contractions + along.neighbours);
     const bool isThin = std::min(rowCount, laneCount) < kShortestTransposed;
-    const double finishing = kCopy + (isThin ? kGather : kTranspose) * transposed;
+    const bool reducesAcrossLanes = shape_.rowLength > 1 && &along == &shape_.sides[kLeft];
+    static const double kAcrossLanes = getenv("X") ? atof(getenv("X")) : 1;
+    const double finishing = kCopy + (isThin ? kGather : kTranspose) * transposed +
+                             (reducesAcrossLanes && shape_.staysInTask ? kAcrossLanes : 0);
     const int64_t chainsOfAPart = plan_.chains / plan_.parts;
     const double calls = rows / height * static_cast<double>(chainsOfAPart);
     const bool isPiecemeal = plan_.form == Form::Stream && laneCount < lanes_.extent;
@@ -238,8 +243,9 @@ class Planner {
     }
     const int64_t laneUnits = divideUp(lanes.extent, lanes.unit),
                   rowUnits = divideUp(rows.extent, rows.unit);
-    const int64_t room = eighthsOfCache(shape_.staysInTask ? kScoreEighths : kTileEighths) /
-                         (shape_.width * shape_.contractions);
+    int64_t room = eighthsOfCache(shape_.staysInTask ? kScoreEighths : kTileEighths) /
+                   (shape_.width * shape_.contractions);
+    if (shape_.staysInTask) room = std::max(room, kFewestQueries * shape_.rowLength);
     const int64_t leastRows = std::min(rows.unit, rows.extent);
     if (leastRows * std::min(lanes.unit, lanes.extent) > room && !shape_.staysInTask) return;
 

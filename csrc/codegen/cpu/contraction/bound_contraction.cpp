@@ -17,12 +17,16 @@ class BoundContraction::Worker {
         plan_(product_.blocking),
         scratch_(Scratch::Use::Private, bound.scratch_.bytes),
         workspace_(workspace),
-        bench_{.buffers = {reinterpret_cast<void**>(scratch_.data()),
-                           bound.dissection_->kernel.buffers.size()},
-               .spareTile = bound.dissection_->spareTile,
-               .packedLanes = scratch_.data() + bound.scratch_.lanes,
-               .packedRows = scratch_.data() + bound.scratch_.rows,
-               .walkerScratch = scratch_.data() + bound.scratch_.walker},
+        bench_{
+            .buffers = {reinterpret_cast<void**>(scratch_.data()),
+                        bound.dissection_->kernel.buffers.size()},
+            .spareTile = bound.dissection_->spareTile,
+            .packedLanes = scratch_.data() + bound.scratch_.lanes,
+            .packedRows = scratch_.data() + bound.scratch_.rows,
+            .walkerScratch = scratch_.data() + bound.scratch_.walker,
+            .termOffsets = reinterpret_cast<int64_t*>(scratch_.data() + bound.scratch_.termOffsets),
+            .outerOffsets =
+                reinterpret_cast<int64_t*>(scratch_.data() + bound.scratch_.outerOffsets)},
         tiles_(reinterpret_cast<std::byte**>(bench_.buffers.data() + bench_.buffers.size()),
                product_.contractions.size()) {
     std::ranges::copy(buffers, bench_.buffers.begin());
@@ -154,8 +158,7 @@ Fault BoundContraction::multiply(int share, std::atomic<int64_t>& taken,
 
 Fault BoundContraction::conclude(int share, int shares, std::span<void* const> buffers,
                                  std::byte* workspace) const {
-  // Parts have so few results that one thread does all.
-  if (blocking().parts > 1) shares = 1;
+  if (!concludesOnMany()) shares = 1;
   if (!blocking().shares || share >= shares) return Fault::None;
   Worker worker(*this, buffers, workspace);
   worker.addUpParts();

@@ -25,6 +25,12 @@ class BoundContraction {
   // A share starts with a task of its own, and then counts in `taken` those that it takes on.
   Fault multiply(int share, std::atomic<int64_t>& taken, std::span<void* const> buffers,
                  std::byte* workspace) const;
+  // Whether conclude() has work for more than one share. Parts have too few results for that.
+  bool concludesOnMany() const {
+    const ProductShape& shape = product_.shape;
+    return blocking().shares && blocking().parts == 1 &&
+           shape.batches * shape.sides[kLeft].extent > 1;
+  }
   // Where the blocking shares its results, this runs the epilogue once every multiply() is done.
   Fault conclude(int share, int shares, std::span<void* const> buffers, std::byte* workspace) const;
 
@@ -54,7 +60,7 @@ class BoundContraction {
   int64_t boundsUnit_ = 1;
   // Offsets into a thread's scratch, and its size.
   struct {
-    int64_t tiles, finalTile, lanes, rows, walker, bytes;
+    int64_t tiles, finalTile, lanes, rows, termOffsets, outerOffsets, walker, bytes;
   } scratch_{};
 };
 

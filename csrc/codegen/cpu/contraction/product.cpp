@@ -122,6 +122,37 @@ class Multiplication {
            (lane - lanes_.begin) * sumLaneStep_;
   }
 
+  // Whether a copy for each pair of runs would be mostly overhead.
+  static bool hasShortRuns(const BoundFactor& factor) {
+    constexpr int64_t kShort = 32;
+    const auto isShort = [](const Walk& walk) { return !walk.isOneRun() && walk.run() < kShort; };
+    const bool isScattered = !factor.outer.isOneRun() && !factor.terms.isOneRun();
+    return isShort(factor.terms) || (isScattered && factor.outer.step() == factor.width) ||
+           (isShort(factor.outer) && factor.terms.step() != factor.width);
+  }
+
+  void gather(char* to, const BoundFactor& factor, Side side, Interval outer, Interval terms) {
+    const Workbench::Contents wanted{.factor = &factor, .terms = terms};
+    if (std::exchange(bench_.listed, wanted) != wanted)
+      factor.terms.listOffsets(terms, bench_.termOffsets);
+    factor.outer.listOffsets(outer, bench_.outerOffsets);
+    const auto [outerStride, termStride] = product_.packedStrides(side);
+    Gathering tile{to,
+                   termStride * width_,
+                   inPlace(factor).origin,
+                   bench_.termOffsets,
+                   bench_.outerOffsets,
+                   terms.size(),
+                   outer.size(),
+                   width_};
+    if (termStride == 1) {
+      tile.toStep = outerStride * width_;
+      std::swap(tile.rowOffsets, tile.columnOffsets);
+      std::swap(tile.rows, tile.columns);
+    }
+    product_.routines->gatherTile(tile);
+  }
+
   // Copies or computes a piece of a factor, with the strides that its side has when packed.
   void fill(std::byte* to, const BoundFactor& factor, Side side, Interval outer, Interval terms) {
     const auto [outerStride, termStride] = product_.packedStrides(side);
@@ -135,6 +166,8 @@ class Multiplication {
       return termStride == 1 ? decode(first, outerStride * width_, factor, outer, terms)
                              : decodeTransposed(first, termStride * width_, factor, outer, terms);
     }
+    if (hasShortRuns(factor))
+      return gather(reinterpret_cast<char*>(to), factor, side, outer, terms);
     const View source = inPlace(factor);
     for (Interval rest = outer; rest.size() > 0;) {
       const Interval run = factor.outer.firstRunOf(rest);
@@ -175,7 +208,8 @@ class Multiplication {
     // Leftovers in the unused lanes could be denormal, and so slow.
     if (lanes.size() % kernels_.lanes != 0)
       std::memset(bench_.packedLanes + lanes.size() / panel * panelStep, 0, panelStep);
-    const bool byRows = !factor.producer && !factor.isNarrow() && factor.outer.step() == width_;
+    const bool byRows = !factor.producer && !factor.isNarrow() && !hasShortRuns(factor) &&
+                        factor.outer.step() == width_;
     const int64_t step = byRows ? kTermsAtOnce : terms.size();
     for (int64_t term = terms.begin; term < terms.end; term += step) {
       std::byte* to = bench_.packedLanes + (term - terms.begin) * termBytes;
@@ -208,6 +242,8 @@ class Multiplication {
     constexpr int64_t kPair = 2 * kCacheLine;
     const bool alongTerms = factor.terms.step() == factor.width;
     if (outer.size() <= 0 || (!alongTerms && factor.outer.step() != factor.width)) return {};
+    // Patches of an image come round again and again, and so stay in the cache.
+    if (!factor.terms.isOneRun() && !factor.isNarrow()) return {};
     terms = stored(terms);
     const auto first = reinterpret_cast<intptr_t>(inPlace(factor).at(outer.begin, terms.begin));
     int64_t runs = (alongTerms ? outer : terms).size();
@@ -248,9 +284,12 @@ class Multiplication {
       }
       for (int64_t row = rows.begin; row < rows.end;) {
         const int64_t height = heightOf(rows.end - row);
+        std::array<int64_t, kMostTileRows> offsets;
+        view.outer->listOffsets({row, row + height}, offsets.data());
         for (int64_t chain = block.chains.begin; chain < block.chains.end; ++chain) {
           const Interval terms = plan_.termsOf({chain, chain + 1}).within(terms_);
-          for (int64_t r = 0; r < height; ++r) tile_.rows[r] = view.at(row + r, terms.begin);
+          const char* first = view.origin + view.terms->offsetOf(terms.begin);
+          for (int64_t r = 0; r < height; ++r) tile_.rows[r] = first + offsets[r];
           tile_.rowTermStep = view.terms->step();
           tile_.terms = terms.size();
           tile_.sumRowStep = sumRowStep_;
@@ -358,7 +397,7 @@ std::array<int64_t, 2> Product::packedStrides(Side side) const {
   const ProductShape::Factors& source = shape.sides[side];
   const bool alongTerms =
       blocking.form == Form::Dot ||
-      (side == blocking.rowSide() && (source.isNarrow || source.outer.step() != source.width));
+      (side == blocking.rowSide() && (source.isNarrow || !source.outer.isContiguous(source.width)));
   return alongTerms ? std::array{pitchFor(terms, shape.width), int64_t{1}}
                     : std::array{int64_t{1}, outer};
 }

@@ -38,6 +38,10 @@ struct Workbench {
     int64_t batch = 0;
     Interval lanes = {}, terms = {};
   } packed = {};
+  // For gathering: the offsets of a factor's terms, which `listed` describes, and of its other
+  // side.
+  int64_t *termOffsets = nullptr, *outerOffsets = nullptr;
+  Contents listed = {};
 };
 
 // Contractions of one shape, which feed the micro-kernels together so as to share what is packed.

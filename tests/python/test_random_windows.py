@@ -1,0 +1,37 @@
+"""Random convolutions and poolings match eager, forward and backward.
+
+GK_RANDOM_WINDOWS is a count of seeds, or a range such as 200:400.
+"""
+
+import os
+
+import pytest
+from random_windows import case_of
+from support import Compiled, op_name
+
+*FIRST, END = map(int, os.environ.get("GK_RANDOM_WINDOWS", "60").split(":"))
+# Tracing them together is quicker.
+GROUP = int(os.environ.get("GK_RANDOM_WINDOWS_GROUP", "20"))
+LEFT_TO_ATEN = ("in three dimensions", "depthwise filter's gradient", "overlap much", "a view")
+
+
+def check_seeds(seeds, dynamic):
+    cases = [case_of(seed) for seed in seeds]
+    ops = [case.op for case in cases]
+
+    def run(operands):
+        return [op(*given) for op, given in zip(ops, operands, strict=True)]
+
+    compiled = Compiled(run, dynamic=dynamic, options={"enable_cluster_ops": "convolution"})
+    try:
+        compiled.assert_matches_eager([case.operands for case in cases])
+    except Exception as error:
+        error.add_note("\n".join(map("{}: {}".format, seeds, cases)))
+        raise
+    excused = [s for s in compiled.fallbacks if any(why in s.reason for why in LEFT_TO_ATEN)]
+    compiled.assert_fused([op_name(step) for step in excused])
+
+
+@pytest.mark.parametrize("first", range(sum(FIRST), END, GROUP))
+def test_static_sizes(first):
+    check_seeds(range(first, first + GROUP), dynamic=False)
