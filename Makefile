@@ -7,6 +7,7 @@ BENCH ?= kernels
 EMULATION_ROUNDS ?= 30
 FUZZ_SECONDS ?= 300
 RANDOM_GRAPHS ?= 20000
+RANDOM_WINDOWS ?= 5000
 
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
@@ -19,7 +20,7 @@ FUZZ_FLAGS := -O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-reco
 CXX_FILES = $(shell git ls-files '*.cpp' '*.h' '*.cu' '*.cuh')
 
 .PHONY: demo build build-tests test test-torch-2.11 lint fuzz format bench publish-benchmarks clean
-.PHONY: test-cuda-emulation opinfo random-graphs architectures sanitize test-aarch64
+.PHONY: test-cuda-emulation opinfo random-graphs random-windows architectures sanitize test-aarch64
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -42,6 +43,9 @@ opinfo: build-tests
 
 random-graphs: build-tests
 	GK_RANDOM_GRAPHS=$(RANDOM_GRAPHS) $(BIN)/python -m pytest -q tests/python/test_random_graphs.py
+
+random-windows: build-tests
+	GK_RANDOM_WINDOWS=$(RANDOM_WINDOWS) $(BIN)/python -m pytest -q -n $(JOBS) tests/python/test_random_windows.py
 
 architectures: build-tests
 	GK_PRETRAINED=1 $(BIN)/python -m pytest -q tests/python/test_architectures.py
@@ -108,8 +112,9 @@ bench: build
 publish-benchmarks: build-tests
 	$(BIN)/python -m benchmarks.publish
 	$(BIN)/python -m benchmarks.products --publish
+	$(BIN)/python -m benchmarks.windows --publish
 	$(BIN)/python -m benchmarks.ops --publish
-	$(BIN)/python -m benchmarks kernels models dynamic fields --publish
+	$(BIN)/python -m benchmarks kernels models dynamic fields vision flex --publish
 
 clean:
 	git clean -dfX -- build 'build-*' torch_gk

@@ -78,7 +78,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def new_table(suite: str, arguments: argparse.Namespace) -> Table:
     """Its title tells it from other runs of the suite."""
-    usual = backends.SCRIPTED if suite == "torchscript" else ["inductor", "gk"]
+    unusual = {"torchscript": backends.SCRIPTED, "vision": ["channels-last", "inductor", "gk"]}
+    usual = unusual.get(suite, ["inductor", "gk"])
     chosen = arguments.backends or usual
     variants = [
         (arguments.device == "cuda", "CUDA"),

@@ -20,7 +20,7 @@ COMPILERS: dict[str, dict[str, Any]] = {
     "gk-dynamic": {"backend": "gk", "dynamic": True},
 }
 SCRIPTED = ["torchscript", "gk-torchscript"]
-BACKENDS = ["eager", *COMPILERS, *SCRIPTED]
+BACKENDS = ["eager", "channels-last", *COMPILERS, *SCRIPTED]
 
 HAS_TORCHSCRIPT = has_torchscript()
 
@@ -28,6 +28,8 @@ HAS_TORCHSCRIPT = has_torchscript()
 def prepare(backend: str, workload: Workload, gk_options: dict[str, str]) -> Callable[..., Any]:
     if backend == "eager":
         return workload.function
+    if backend == "channels-last":
+        return in_channels_last(workload.function)
     if backend in SCRIPTED:
         module = scripted(workload)
         return module if backend == "torchscript" else torch_gk.jit.optimize(module)
@@ -36,6 +38,18 @@ def prepare(backend: str, workload: Workload, gk_options: dict[str, str]) -> Cal
         # A compiler failure would otherwise be timed as ATen.
         settings["options"] = {"strict": True} | settings.get("options", {}) | gk_options
     return torch.compile(workload.function, **settings)
+
+
+def in_channels_last(function: Any) -> Callable[..., Any]:
+    """Eager, with a module's filters and the images that it is given laid out so."""
+    if isinstance(function, torch.nn.Module):
+        function.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def laid_out(x: Any) -> Any:
+        is_image = isinstance(x, torch.Tensor) and x.dim() == 4
+        return x.contiguous(memory_format=torch.channels_last) if is_image else x
+
+    return lambda *arguments: function(*map(laid_out, arguments))
 
 
 def scripted(workload: Workload) -> Any:

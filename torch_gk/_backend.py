@@ -14,6 +14,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 from ._aliasing import Amends
 from ._cache import cacheable, caching
+from ._direct import find_direct_call, without_wrappers
 from ._flex import expand_flex_attention
 from ._mutations import call_mutating_ops_directly, return_inputs_themselves
 from ._operators import OperatorGraph
@@ -47,8 +48,8 @@ def backend(
     pregrad.before_tracing(module)
     compiler = _GraphCompiler(resolved, pregrad)
     # These two must see the graph being traced.
-    with caching(resolved, bypass=resolved.verify or resolved.dump_as_text):
-        return aot_autograd(
+    with caching(resolved, bypass=resolved.verify or resolved.dump_as_text), observe() as graphs:
+        wrapped = aot_autograd(
             inference_compiler=cacheable(functools.partial(compiler.compile, "inference")),
             fw_compiler=cacheable(functools.partial(compiler.compile, "forward")),
             bw_compiler=cacheable(functools.partial(compiler.compile, "backward")),
@@ -56,6 +57,7 @@ def backend(
             decompositions=pregrad.decompositions(example_inputs),
             keep_inference_input_mutations=True,
         )(module, example_inputs)
+    return wrapped if resolved.verify else without_wrappers(wrapped, graphs, module, example_inputs)
 
 
 @dataclasses.dataclass
@@ -92,7 +94,8 @@ class _GraphCompiler:
                 return_inputs_themselves(module)
         if self.options.enables("transcribe", "expand_flex_attention", self.options.opt_level > 0):
             expand_flex_attention(module)
-        freezes = self.options.freeze_weights and phase == "inference" and not is_branch
+        is_whole_inference = phase == "inference" and not is_branch
+        freezes = self.options.freeze_weights and is_whole_inference
         compile_branch = functools.partial(self._compile_branch, phase)
         transcription = transcribe(module, compile_branch, _weights() if freezes else ())
         is_backward = phase == "backward"
@@ -103,6 +106,7 @@ class _GraphCompiler:
             str(self.options),
             passes=[] if is_backward or is_branch else self.pregrad.applied,
             amends=Amends.of(module.graph, is_backward),
+            direct_call=find_direct_call(module.graph) if is_whole_inference else None,
         )
         graph = CompiledGraph(source, self.options)
         if self.options.verify:

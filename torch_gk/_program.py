@@ -14,6 +14,15 @@ _log = logging.getLogger("torch_gk")
 
 
 @dataclasses.dataclass(frozen=True)
+class DirectCall:
+    """How to call a graph that needs none of AOTAutograd's wrappers."""
+
+    inputs: int
+    # The positions of those whose version advances.
+    written: list[int]
+
+
+@dataclasses.dataclass(frozen=True)
 class Source:
     """All that a graph is compiled from."""
 
@@ -24,6 +33,7 @@ class Source:
     # The passes that changed it before it was transcribed.
     passes: list[str]
     amends: Amends
+    direct_call: DirectCall | None = None
 
 
 class CompiledGraph:

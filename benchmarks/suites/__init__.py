@@ -7,13 +7,15 @@ from pathlib import Path
 import torch
 
 from ..workload import Builder, Target, Workload
-from . import dynamic, fields, kernels, models, torchscript
+from . import dynamic, fields, flex, kernels, models, torchscript, vision
 
 SUITES: dict[str, list[Builder]] = {
     "kernels": kernels.WORKLOADS,
     "models": models.WORKLOADS,
     "dynamic": dynamic.WORKLOADS,
     "fields": fields.WORKLOADS,
+    "vision": vision.WORKLOADS,
+    "flex": flex.WORKLOADS,
     "torchscript": torchscript.WORKLOADS,
 }
 BUILDERS = {builder.__name__: builder for suite in SUITES.values() for builder in suite}

@@ -9,6 +9,7 @@
 #include "fusion/cost.h"
 #include "loops/fragment.h"
 #include "loops/sweeps.h"
+#include "passes/rewrite.h"
 
 namespace gk {
 namespace {
@@ -206,6 +207,10 @@ bool Clustering::writesInputAndMayRaise(const Nodes& roots) const {
 double Clustering::estimate(const Nodes& roots) const {
   if (roots.empty()) return 0;
   if (writesInputAndMayRaise(roots)) return kNever;
+  for (const Node* root : roots) {
+    const auto isMember = [&](const Node* reader) { return holds(roots, reader); };
+    if (isStaged(root) && std::ranges::any_of(readersOf(root), isMember)) return kNever;
+  }
   const Nodes stored = storedAmong(roots);
   size_t budget = kLeastBudget;
   for (const Node* root : roots)

@@ -8,6 +8,7 @@
 #include "fusion/cost.h"
 #include "fusion/outline.h"
 #include "passes/pass.h"
+#include "passes/rewrite.h"
 
 namespace gk {
 namespace {
@@ -46,6 +47,23 @@ bool mergeWithReaders(Clustering& clustering, const Node* producer) {
   for (const Node* reader : clustering.readersOf(producer))
     changed |= clustering.merge(producer, reader);
   return changed;
+}
+
+bool isScaledExponential(Node* node) {
+  node = baseOf(node);
+  const Op op = node->op;
+  const bool keepsWeights = op == Op::Within || op == Op::Cast || op == Op::Mul || op == Op::Div;
+  return op == Op::Exp || (keepsWeights && isScaledExponential(node->input(0)));
+}
+
+bool contractsSoftmax(const Node* node) {
+  return node->op == Op::Contract && isScaledExponential(node->input(0));
+}
+
+void gatherParts(Clustering& clustering, const Node* concat, const Node* whole) {
+  if (concat->op != Op::Concat) return;
+  clustering.merge(concat, whole);
+  for (const Node* part : concat->inputs) gatherParts(clustering, part, whole);
 }
 
 // Offers each root to the few before it that are still close, and keeps those that none took.
@@ -123,6 +141,18 @@ bool fuse(Graph& graph, const Options& options) {
   // A scatter shares its nest with no reduction, so it must claim its values before one does.
   for (const Node* write : merges ? graph.writes() : std::vector<Node*>{}) {
     if (write->kind() == OpKind::Scatter) clustering.merge(baseOf(write->input(1)), write);
+  }
+  // Likewise a concatenation is stored in parts only while no reader has joined it.
+  for (const Node* copy : merges ? graph.nodesOf(Op::Copy) : std::vector<Node*>{}) {
+    if (isStaged(copy)) gatherParts(clustering, copy->input(0), copy);
+  }
+  // Nor may the readers of attention's result claim its second product before its softmax is whole.
+  const auto mergeUpToAttention = [](Clustering& clusters, const Node* node) {
+    return !contractsSoftmax(node) && mergeWithReaders(clusters, node);
+  };
+  for (int round = 0; merges && std::ranges::any_of(nodes, contractsSoftmax) && round < kMostRounds;
+       ++round) {
+    if (!sweep(mergeUpToAttention)) break;
   }
   // Each kind of move waits until the surer ones before it have nothing left to do.
   for (int round = 0; round < kMostRounds; ++round) {

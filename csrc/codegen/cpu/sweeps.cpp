@@ -91,6 +91,10 @@ class Lowering {
   };
 
   bool perElement(ValueId id) const { return body_[id].perElement; }
+  bool isLoaded(ValueId id) const {
+    const Instr& instr = body_[id];
+    return instr.kind == Kind::Load || (instr.op == Op::Cast && isLoaded(instr.operands[0]));
+  }
   int lastDepth() const { return plans_.empty() ? -1 : plans_.back().depth; }
 
   void assignAccumulator(ValueId id) {
@@ -189,6 +193,10 @@ class Lowering {
       if (instr.kind == Kind::Reduce) {
         return fromAccumulator(writer.total(Place::Row, accumulator, accumulatorTypeOf(instr)),
                                instr.dtype);
+      }
+      // Loads come last, or a long chain would hold all of its own in registers at once.
+      for (const ValueId operand : instr.operands) {
+        if (operand != kNoValue && !lowering_.isLoaded(operand)) (*this)[operand];
       }
       const std::array operands{(*this)[instr.operands[0]], (*this)[instr.operands[1]],
                                 (*this)[instr.operands[2]]};

@@ -142,6 +142,7 @@ class Transposition {
 
   Value result() const {
     Value result = interleaved({});
+    if (result.node()->op == Op::Concat) result = staged(result, allDims(result));
     Dims back(order_.size());
     for (const int dim : allDims(image_)) back[order_[dim]] = dim;
     Sizes whole;
@@ -204,11 +205,16 @@ class Transposition {
       shape.push_back(window.positions);
     }
     if (tapCountOf(filters) == 0) return broadcast(image_.like(0.0), shape);
+    // Whichever keeps its runs through memory is the one that is not reversed.
+    Value patches = unfold(s_, image_, windows);
     const Dims taps = dimRange(3, filters.rank());
-    for (const int dim : taps) filters = flip(filters, dim);
-    if (tapCountOf(filters_) != 1 && !isDepthwise(filters))
-      filters = staged(filters, channelsLast_ ? joined({{0}, taps, {2, 1}}) : allDims(filters));
-    return convolve(unfold(s_, image_, windows), filters, channelsLast_);
+    for (const int dim : taps) {
+      if (channelsLast_) filters = flip(filters, dim);
+      if (!channelsLast_) patches = flip(patches, dim + patches.rank() - filters.rank());
+    }
+    if (channelsLast_ && tapCountOf(filters_) != 1 && !isDepthwise(filters))
+      filters = staged(filters, joined({{0}, taps, {2, 1}}));
+    return convolve(patches, filters, channelsLast_);
   }
 
   const Site& s_;

@@ -117,10 +117,15 @@ class Converter {
 
 }  // namespace
 
-bool convolveChannelsLast(Graph& graph) {
-  const auto wants = [](const Node* node) { return wantsChannelsLast(*node); };
-  return std::ranges::any_of(graph.nodes(), wants) && mayChangeLayouts(graph) &&
-         rewrite(graph, Converter(graph));
+bool convolveChannelsLast(Graph& graph, const Options& options, const LibraryStrengths& libraries) {
+  // In transpositions. Converting costs two, which a library would spend on each convolution, and
+  // gk's own kernels take about as long as one to pack an image.
+  constexpr int kCost = 2;
+  int gain = 0;
+  for (const Node* node : graph.nodes()) {
+    if (wantsChannelsLast(*node)) gain += isOwnWork(*node, options, libraries) ? 1 : kCost;
+  }
+  return gain >= kCost && mayChangeLayouts(graph) && rewrite(graph, Converter(graph));
 }
 
 }  // namespace gk

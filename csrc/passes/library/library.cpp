@@ -9,6 +9,9 @@ namespace gk {
 PassManager makeLibraryStage(const Options& options, const Libraries& libraries,
                              Preparation& preparation) {
   const bool on = options.optLevel >= 2;
+  const auto layOut = [=](Graph& graph) {
+    return convolveChannelsLast(graph, options, libraries.strengths);
+  };
   const auto route = [=](Graph& graph) { return routeToLibraries(graph, options, libraries); };
   const auto pack = [=](Graph& graph) { return packFrozenWeights(graph, options, libraries); };
   const auto hoist = [&preparation](Graph& graph) {
@@ -20,7 +23,7 @@ PassManager makeLibraryStage(const Options& options, const Libraries& libraries,
   return {"library",
           {{"narrow_integers", narrow, on},
            {"fold_batch_norm", foldBatchNorms, on},
-           {"channels_last", convolveChannelsLast, on},
+           {"channels_last", layOut, on},
            {"route", route, on},
            {"pack", pack, on},
            {"hoist", hoist, on}}};

@@ -194,6 +194,7 @@ class BoundContraction::Binder {
     product.shape.contractions = static_cast<int>(product.contractions.size());
     product.shape.rowLength = geometry_.rowLength();
     product.shape.staysInTask = parts_.finish.has_value();
+    product.shape.skipsElements = !parts_.bounds.empty();
     product.blocking = chooseBlocking(product.shape, *product.kernels, threads);
     for (int i = 0; i < std::ssize(added); ++i)
       bindProducer(product, i, added[i].first, added[i].second, sides_[added[i].second], terms_);

@@ -30,8 +30,9 @@ constexpr int64_t kShortestRun = 32;
 
 // In eighths of the second cache: the packed lanes, a box's results, and attention's scores.
 constexpr int64_t kPanelEighths = 3, kTileEighths = 4, kScoreEighths = 2;
-// Each box of attention reads all its keys and values, so it has this many rows, in cache or not.
-static const int64_t kFewestQueries = getenv("Q") ? atoi(getenv("Q")) : 48;
+// Each box of attention packs its keys and values, so it has this many queries, in cache or not.
+// Fewer see fewer keys between them, where some are hidden.
+constexpr int64_t kFewestQueries = 144, kFewestBoundedQueries = 64, kMostScores = 1 << 20;
 constexpr int64_t kDeepestPackedRows = 512;
 // An operand up to this size is taken to be in a core's own caches.
 constexpr int64_t kCachedBytes = 256 << 10;
@@ -42,6 +43,8 @@ constexpr int64_t kLeastTermsOfAPart = 512, kLeastStreamedTermsOfAPart = 128;
 
 // In cycles for each element of a factor or of the results.
 constexpr double kCopy = 0.25, kTranspose = 0.5, kGather = 2, kFetch = 0.25, kStridedFetch = 1.5;
+// What a softmax takes longer with its rows in the lanes.
+constexpr double kAcrossLanes = 1;
 // How much longer memory takes to read in pieces of rows.
 constexpr double kPiecemeal = 1.2;
 // In cycles.
@@ -216,7 +219,6 @@ class Planner {
     const int transposed = std::min(across.neighbours, shape_.contractions + along.neighbours);
     const bool isThin = std::min(rowCount, laneCount) < kShortestTransposed;
     const bool reducesAcrossLanes = shape_.rowLength > 1 && &along == &shape_.sides[kLeft];
-    static const double kAcrossLanes = getenv("X") ? atof(getenv("X")) : 1;
     const double finishing = kCopy + (isThin ? kGather : kTranspose) * transposed +
                              (reducesAcrossLanes && shape_.staysInTask ? kAcrossLanes : 0);
     const int64_t chainsOfAPart = plan_.chains / plan_.parts;
@@ -245,7 +247,10 @@ class Planner {
                   rowUnits = divideUp(rows.extent, rows.unit);
     int64_t room = eighthsOfCache(shape_.staysInTask ? kScoreEighths : kTileEighths) /
                    (shape_.width * shape_.contractions);
-    if (shape_.staysInTask) room = std::max(room, kFewestQueries * shape_.rowLength);
+    if (shape_.staysInTask) {
+      const int64_t queries = shape_.skipsElements ? kFewestBoundedQueries : kFewestQueries;
+      room = std::max(room, std::min(queries * shape_.rowLength, kMostScores));
+    }
     const int64_t leastRows = std::min(rows.unit, rows.extent);
     if (leastRows * std::min(lanes.unit, lanes.extent) > room && !shape_.staysInTask) return;
 
@@ -253,8 +258,12 @@ class Planner {
         std::max<int64_t>(std::min(mostLanes(), room / leastRows) / lanes.unit, 1);
     const int64_t fewest = divideUp(laneUnits, widest);
     const int64_t copies = shape_.batches * plan.parts;
-    for (lanes.count = fewest; lanes.count <= std::min(laneUnits, fewest + threads);
-         ++lanes.count) {
+    // With this many, a box has all the rows, and so no lane is packed twice.
+    const int64_t narrow =
+        divideUp(laneUnits, std::max<int64_t>(room / rows.extent / lanes.unit, 1));
+    for (lanes.count = fewest;
+         lanes.count <= std::min(laneUnits, std::max(fewest, narrow) + threads); ++lanes.count) {
+      if (lanes.count > fewest + threads) lanes.count = std::max(lanes.count, narrow);
       const int64_t least =
           divideUp(rowUnits, std::max<int64_t>(room / lanes.largest() / rows.unit, 1));
       const int64_t columns = copies * lanes.count;

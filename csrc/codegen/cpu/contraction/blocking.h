@@ -49,6 +49,8 @@ struct ProductShape {
   int64_t termUnit = 1;
   // The results must reach the epilogue in the task that computes them.
   bool staysInTask = false;
+  // A box leaves out the elements that none of its rows needs.
+  bool skipsElements = false;
 };
 
 // Equal shares of some positions, in whole units but for the last.
