@@ -15,9 +15,7 @@ from torch.utils._pytree import tree_map
 
 PRETRAINED = bool(os.environ.get("GK_PRETRAINED"))
 LIBRARY_OPS = {
-    *("convolution", "convolution_backward"),
-    *("max_pool2d_with_indices", "max_pool2d_with_indices_backward"),
-    *("as_strided", "as_strided_scatter"),
+    *("convolution_backward", "as_strided", "as_strided_scatter"),
     "_scaled_dot_product_flash_attention_for_cpu_backward",
 }
 ENCODER = {"num_hidden_layers": 1, "hidden_size": 32, "num_attention_heads": 2}

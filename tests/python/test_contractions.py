@@ -140,7 +140,7 @@ def test_a_result_does_not_overwrite_a_factor_that_it_also_adds():
 
 def test_a_producer_writes_into_the_panels():
     def fn(x, q, scale):
-        return F.linear(x.relu(), q.to(x.dtype) * scale)
+        return F.linear(x.relu(), q.to(x.dtype).abs() * scale)
 
     compiled = check(fn, whole(40, 96), whole(64, 96, dtype=torch.int8), whole(64, 1), kernels=1)
     assert compiled.kernels[0].source.count("// a factor") == 2

@@ -20,14 +20,14 @@ AFTER_A_CONVOLUTION = {
 }
 
 
-@pytest.mark.parametrize("options", [{}, {"disable_cluster_ops": ["amax", "mul", "add"]}], ids=str)
-def test_a_convolutions_layout_reaches_no_result(options):
+@pytest.mark.parametrize("unfused", [[], ["amax", "mul", "add"]], ids=str)
+def test_a_convolutions_layout_reaches_no_result(unfused):
     def fn(x, w):
         y = F.conv2d(x, w, padding=1)
         return {name: op(y) for name, op in AFTER_A_CONVOLUTION.items()}
 
     x, w = torch.randn(2, 4, 8, 8), torch.randn(8, 4, 3, 3)
-    run = Compiled(fn, options=options)
+    run = Compiled(fn, options={"disable_cluster_ops": ["convolution", *unfused]})
     torch.testing.assert_close(run(x, w), fn(x, w), check_stride=True, rtol=1e-4, atol=1e-4)
     (convolution,) = [step for step in run.fallbacks if "convolution" in step.name]
     assert "{512, 1, 64, 8}" in convolution.types[0]

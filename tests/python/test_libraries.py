@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from support import Compiled, check
 from torch import nn
 
-FROZEN = {"freeze_weights": True}
+LIBRARY = {"disable_cluster_ops": "convolution"}
+FROZEN = {"freeze_weights": True, **LIBRARY}
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
 
@@ -48,7 +49,9 @@ def test_embedding_gradients_have_eagers_bits(dtype, padding):
 def test_activation_becomes_an_epilogue(activation, inference):
     model, image = large_convolution()
     image[0, 0, 0, 0] = torch.nan
-    compiled = check(model.append(activation), image, fallbacks=("convolution",), kernels=0)
+    compiled = check(
+        model.append(activation), image, options=LIBRARY, fallbacks=("convolution",), kernels=0
+    )
     assert "together with" in reasons(compiled)[0]
 
 
@@ -68,13 +71,6 @@ def test_a_result_that_others_read_takes_no_epilogue(inference):
     check(fn, image, options=FROZEN, fallbacks=("convolution",), kernels=1)
 
 
-@pytest.mark.parametrize("size, stride", [(1, 1), (3, 1), (3, 2)])
-def test_a_small_image_is_convolved_by_matmul(size, stride, inference):
-    model = nn.Conv2d(192, 256, size, stride, size // 2).to(memory_format=torch.channels_last)
-    image = torch.randn(1, 192, 7, 6).contiguous(memory_format=torch.channels_last)
-    check(model, image)
-
-
 def test_channels_last_does_not_show_in_results(inference):
     first, second = normalized_convolution(3, 8, 3), normalized_convolution(8, 8, 3)
 
@@ -83,7 +79,7 @@ def test_channels_last_does_not_show_in_results(inference):
         return y, (second(y) + y).flatten(1)
 
     image = torch.randn(2, 3, 12, 10)
-    compiled = check(fn, image, fallbacks=("convolution", "max_pool2d_with_indices"), **CLOSE)
+    compiled = check(fn, image, options=LIBRARY, fallbacks=("convolution",), **CLOSE)
     assert all(result.is_contiguous() for result in compiled(image))
     assert "{960, 1, 80, 8}" in compiled.fallbacks[0].types[0]
 
@@ -131,23 +127,3 @@ def test_attention_drops_only_masks_that_it_can_do_without(make_mask, kernels):
     attention = ("_scaled_dot_product_flash_attention_for_cpu",)
     options = {"disable_cluster_ops": "bmm"}
     check(fn, torch.randn(2, 3, 8, 16), options=options, fallbacks=attention, kernels=kernels)
-
-
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
-def test_small_max_pools_fuse_unless_their_indices_are_needed(memory_format, dynamic):
-    def pools(x):
-        windows = [(2,), (3, 2, 1), ((2, 3), (1, 2), (1, 0)), (2, 1, 1, 3), ([3], [1], [1])]
-        return [F.max_pool2d(x, *window) for window in windows], F.max_pool2d(x[0], 3)
-
-    x = torch.randn(2, 5, 11, 14).sub(3).contiguous(memory_format=memory_format)
-    x[0, 0, 3, 3], x[1, 2, :4, :4] = torch.nan, -torch.inf
-    compiled = check(pools, x, dynamic=dynamic, exact=True)
-    compiled.assert_matches_eager(x[..., 1:, :9].bfloat16(), exact=True)
-
-    def others(x):
-        wanted = F.max_pool2d(x, 2, return_indices=True)
-        return wanted, F.max_pool2d(x, 4), F.max_pool2d(x, 2, ceil_mode=True)
-
-    compiled = check(others, x, dynamic=dynamic, fallbacks=["max_pool2d_with_indices"], exact=True)
-    assert not compiled.kernels

@@ -8,8 +8,8 @@
 namespace gk::expanders {
 namespace {
 
-// A kernel skips keys in blocks of up to this many.
-constexpr int64_t kShortestSkipped = 64;
+// Among no more keys than this, finding the hidden ones costs more than skipping them saves.
+constexpr int64_t kLongestUnsearched = 128;
 // The backward stores the weights and their gradients. Past this, ATen's, which does not, is
 // faster.
 constexpr int64_t kLongestStoredRow = 512;
@@ -35,7 +35,7 @@ Value compact(Value x) {
 Bounds boundsOf(Value isVisible) {
   isVisible = compact(isVisible);
   const int keys = isVisible.rank() - 1;
-  if (keys < 0 || provablyAtMost(isVisible.size(keys), kShortestSkipped)) return {};
+  if (keys < 0 || provablyAtMost(isVisible.size(keys), kLongestUnsearched)) return {};
   const Value key = coordinate(isVisible, keys).to(DType::I32);
   return {amin(where(isVisible, key, INT32_MAX), {keys}),
           amax(where(isVisible, key, -1), {keys}) + 1};
@@ -111,7 +111,7 @@ class Heads {
   }
 
   Bounds bounds() const {
-    if (isCausal_ && !provablyAtMost(key.size(2), kShortestSkipped))
+    if (isCausal_ && !provablyAtMost(key.size(2), kLongestUnsearched))
       return {query.like(0.0), (coordinate(query, 2) + 1).to(DType::I32)};
     if (!mask_.exists()) return {};
     if (const Value isVisible = boolsBehind(mask_); isVisible.exists()) return boundsOf(isVisible);

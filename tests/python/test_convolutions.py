@@ -1,0 +1,105 @@
+"""Convolutions and pooling share kernels with their neighbours. test_random_windows.py has more."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import Compiled, check
+from torch import nn
+
+FROZEN = {"freeze_weights": True}
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+FORMATS = torch.contiguous_format, torch.channels_last
+
+
+def whole(*shape):
+    return torch.randint(-3, 4, shape).float()
+
+
+def normalized(inputs, outputs, taps, **options):
+    norm = nn.BatchNorm2d(outputs)
+    for statistic in (norm.running_mean, norm.running_var, norm.weight.data, norm.bias.data):
+        statistic.uniform_(0.5, 1.5)
+    return nn.Sequential(nn.Conv2d(inputs, outputs, taps, padding=taps // 2, **options), norm)
+
+
+class InvertedResidual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.widen = normalized(3, 24, 3, stride=2), normalized(24, 64, 1)
+        self.depthwise, self.narrow = normalized(64, 64, 5, groups=64), normalized(64, 24, 1)
+        self.excite = nn.Conv2d(64, 64, 1)
+
+    def forward(self, x):
+        x = self.stem(x).relu()
+        h = F.hardswish(self.depthwise(F.silu(self.widen(x))))
+        return x + self.narrow(h * self.excite(h.mean((2, 3), keepdim=True)).sigmoid())
+
+
+@pytest.mark.parametrize(("options", "dynamic"), [({}, False), (FROZEN, False), (FROZEN, True)])
+@torch.no_grad()
+def test_norms_activations_scales_and_residuals_cost_no_kernel(options, dynamic):
+    model = InvertedResidual().eval()
+    compiled = check(model, torch.randn(2, 3, 30, 30), options=options, dynamic=dynamic, **CLOSE)
+    without = [step.name for step in compiled.kernels if "convolution" not in step.name]
+    assert set(without) <= {"mean"}
+    model.depthwise[1].running_mean.add_(1)
+    compiled.assert_matches_eager(
+        torch.randn(*(3, 3, 23, 41) if dynamic else (2, 3, 30, 30)), **CLOSE
+    )
+    compiled.assert_fused()
+    assert len(compiled.graphs) == 1
+
+
+def test_a_lone_convolution_keeps_its_layout():
+    [kernel] = check(F.conv2d, whole(2, 16, 20, 20), whole(32, 16, 3, 3), exact=True).kernels
+    assert "product" in kernel.schedule
+
+
+@pytest.mark.parametrize("memory_format", FORMATS, ids=str)
+def test_a_convolution_writes_into_the_margins_of_the_next(memory_format):
+    def fn(x, first, second):
+        return F.conv2d(F.conv2d(x, first).relu(), second, padding=1)
+
+    operands = whole(2, 16, 20, 20), whole(32, 16, 1, 1), whole(16, 32, 3, 3)
+    operands = [x.to(memory_format=memory_format) for x in operands]
+    check(fn, *operands, options={"disable_pass": "channels_last"}, kernels=2, exact=True)
+
+
+@pytest.mark.parametrize("memory_format", FORMATS, ids=str)
+def test_dynamic_sizes_and_their_gradients(memory_format):
+    def fn(x, down, up):
+        y = F.max_pool2d(F.conv2d(x, down, stride=2, padding=1), 3, 1, 1)
+        return F.avg_pool2d(F.conv_transpose2d(y, up, stride=2, output_padding=1), 2)
+
+    compiled = Compiled(fn)
+    filters = whole(20, 8, 3, 3).requires_grad_(), whole(20, 4, 3, 2).requires_grad_()
+    for shape in ((2, 8, 12, 15), (3, 8, 21, 10)):
+        x = whole(*shape).to(memory_format=memory_format).requires_grad_()
+        torch._dynamo.maybe_mark_dynamic(x, [0, 2, 3])
+        compiled.assert_matches_eager(x, *filters, exact=True)
+    compiled.assert_fused()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("memory_format", FORMATS, ids=str)
+def test_max_pools_keep_nans_infinities_and_signs_of_zero(memory_format, dynamic):
+    def pools(x):
+        windows = [(2,), (3, 2, 1), (2, 1, 1, 3), ([3], [2], [1], [1], True), (7, 3, 3)]
+        found = [F.max_pool2d_with_indices(x, *window) for window in windows]
+        return found, F.max_pool2d(x[0], 3), F.adaptive_max_pool2d(x, (3, 4), True)
+
+    x = torch.randn(2, 5, 11, 14).sub(3).contiguous(memory_format=memory_format)
+    x[0, 0, 3, 3:5], x[1, 2, :8, :8] = torch.nan, -torch.inf
+    x[1, 3] = torch.zeros(11, 14).copysign(torch.randn(11, 14))
+    check(pools, x, dynamic=dynamic, exact=True)
+
+
+def test_pooling_fuses_with_what_follows():
+    check(lambda x: F.avg_pool2d(x, 3, 2).relu() + 1, whole(2, 8, 19, 19), kernels=1, exact=True)
+
+
+def test_three_dimensions_stay_with_the_library():
+    compiled = check(
+        F.conv3d, whole(1, 4, 6, 6, 6), whole(8, 4, 3, 3, 3), fallbacks=["convolution"]
+    )
+    assert "three dimensions" in compiled.fallbacks[0].reason
