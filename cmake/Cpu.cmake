@@ -64,5 +64,6 @@ gk_test(cpu gk_cpu)
 gk_test(contraction gk_cpu gk_fusion)
 if(GK_BUILD_TESTS)
   target_sources(contraction_test PRIVATE ${PROJECT_SOURCE_DIR}/tests/cpp/fusion/interpreter.cpp)
-  gk_cpu_products(contraction_test products.cpp Widest -DGK_WIDEST_TILE -Wno-psabi)
+  # Unrolling vectors that the processor lacks would take minutes to compile.
+  gk_cpu_products(contraction_test products.cpp Widest -DGK_WIDEST_TILE -Wno-psabi -Og)
 endif()

@@ -9,12 +9,12 @@ from ._library import cmake_prefix_path, library_path
 from ._options import Options
 
 if TYPE_CHECKING:
-    from ._explain import explain as explain
+    from ._explanation import Report as Report
+    from ._explanation import explain as explain
     from ._fuse import fuse as fuse
-    from ._report import Report as Report
 
 # Public names, by the module that is imported at their first use.
-_LAZY = {"explain": "._explain", "Report": "._report", "fuse": "._fuse"}
+_LAZY = {"explain": "._explanation", "Report": "._explanation", "fuse": "._fuse"}
 
 __all__ = ["Options", "cmake_prefix_path", "jit", "library_path", *_LAZY]
 

@@ -106,6 +106,7 @@ class _GraphCompiler:
             str(self.options),
             passes=[] if is_backward or is_branch else self.pregrad.applied,
             amends=Amends.of(module.graph, is_backward),
+            weights=frozenset(_weights() if is_whole_inference else ()),
             direct_call=find_direct_call(module.graph) if is_whole_inference else None,
         )
         graph = CompiledGraph(source, self.options)

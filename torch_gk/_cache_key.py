@@ -18,7 +18,7 @@ from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental import _config as symbolic_config
 
-from ._transcribe import user_line
+from ._transcribe import user_line, user_module
 
 _TORCH_FOLDER = Path(torch.__file__).parent
 # How any other op is traced is up to Python code: its fake kernel, its gradient, its tags.
@@ -121,7 +121,12 @@ def _require_plain_inputs(inputs: Sequence[Any]) -> None:
 def _details(module: fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
     """What tracing reads of nodes and inputs, and their pickles leave out."""
     nodes = [
-        (meta.get("custom"), meta.get("tensor_dict"), user_line(meta.get("stack_trace") or ""))
+        (
+            meta.get("custom"),
+            meta.get("tensor_dict"),
+            user_line(meta.get("stack_trace") or ""),
+            user_module(meta),
+        )
         for meta in (node.meta for node in _nodes(module))
     ]
     tensors = [

@@ -70,7 +70,7 @@ def _cuda() -> Iterator[Finding]:
 
 
 def _trial(device: str) -> Finding:
-    from ._explain import explain
+    from ._explanation import explain
 
     def row_norms(x: torch.Tensor) -> None:
         results.append((x * x).sum(1).sqrt())
@@ -82,7 +82,7 @@ def _trial(device: str) -> Finding:
         torch.testing.assert_close(results[0], x.norm(dim=1))
     except Exception as error:
         return Finding(topic, f"failed: {error}", is_fatal=True)
-    return Finding(topic, f"matches eager; {repr(report).splitlines()[0]}")
+    return Finding(topic, f"matches eager; {report.headline}")
 
 
 def findings() -> Iterator[Finding]:

@@ -89,7 +89,7 @@ def _attention(
     )
     dtype = torch.promote_types(query.dtype, torch.float32)
     scores = query.to(dtype) @ key.to(dtype).mT * scale
-    positions = [torch.arange(size, dtype=torch.int32, device="cpu") for size in scores.shape]
+    positions = [torch.arange(size, device="cpu") for size in scores.shape]
     scores = _everywhere(lambda *point: score_mod(*point, *for_score), (0,))(scores, *positions)
     is_visible = _everywhere(lambda *point: mask_mod(*point, *for_mask), ())(*positions)
     return torch.ops.gk._attend(scores.to(dtype), is_visible, value)

@@ -33,6 +33,8 @@ class Source:
     # The passes that changed it before it was transcribed.
     passes: list[str]
     amends: Amends
+    # The positions of parameters and buffers among its inputs, in inference.
+    weights: frozenset[int] = frozenset()
     direct_call: DirectCall | None = None
 
 

@@ -166,6 +166,16 @@ def user_line(stack_trace: str) -> str:
     return "from " + _quote(f"{os.path.basename(path)}:{number}: {source}")
 
 
+def user_module(meta: dict[str, Any]) -> str:
+    """The path from the outermost module to the innermost, as the clause that records it."""
+    stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
+    sources = [source for source, _ in stack.values()]
+    # Dynamo spells one as L['self']._modules['layers'][0].mlp, from a variable of the frame.
+    names = re.findall(r"\w+", sources[-1])[2:] if sources else []
+    path = ".".join(name for name in names if name not in ("_modules", "_orig_mod"))
+    return path and f'module "{path}"'
+
+
 def _argument(value: Any) -> str:
     if isinstance(value, fx.Node):
         traced = value.meta.get("val")
@@ -218,6 +228,7 @@ def _clauses(node: fx.Node, effect: str) -> str:
         "aliases" * (isinstance(node.target, OpOverload) and _describe(node.target).aliases),
         "keep" * bool(node.meta.get("custom", {}).get("gk_keep")),
         user_line(node.meta.get("stack_trace") or ""),
+        user_module(node.meta),
     ]
     return " ".join(filter(None, clauses))
 

@@ -26,6 +26,8 @@ constexpr Synonym kSynonyms[] = {
     {"true_divide", "div"},
     {"concat", "cat"}, {"tile", "repeat"}, {"broadcast_to", "expand"}, {"clip", "clamp"},
     {"conv1d", "convolution"}, {"conv2d", "convolution"}, {"conv3d", "convolution"},
+    {"conv_transpose1d", "convolution"}, {"conv_transpose2d", "convolution"},
+    {"conv_transpose3d", "convolution"},
     {"max_pool2d_with_indices", "max_pool2d"},
     {"max_pool2d_with_indices_backward", "max_pool2d_backward"},
 };

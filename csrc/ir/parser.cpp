@@ -205,6 +205,8 @@ class Parser {
         call.reason = in_.string();
       } else if (in_.acceptWord("from")) {
         origin.line = in_.string();
+      } else if (in_.acceptWord("module")) {
+        origin.module = in_.string();
       } else {
         break;
       }

@@ -105,6 +105,8 @@ class Printer {
     if (call.keep) out_ << " keep";
     if (!call.reason.empty()) out_ << " because " << quoted(call.reason);
     if (node.origin && !node.origin->line.empty()) out_ << " from " << quoted(node.origin->line);
+    if (node.origin && !node.origin->module.empty())
+      out_ << " module " << quoted(node.origin->module);
   }
 
   void printPrimitive(const Node& node) {

@@ -31,6 +31,7 @@ void addOrigins(StepDescription& box, const std::vector<const Node*>& nodes) {
     box.ops.push_back(origin->op);
     box.positions.push_back(position);
     if (!origin->line.empty()) addOnce(box.lines, origin->line);
+    if (!origin->module.empty()) addOnce(box.modules, origin->module);
   }
 }
 
@@ -103,6 +104,11 @@ Description describe(const Plan& plan,
         if (isExplained) box.apart.emplace(source, step.node->whyApart[i]);
         if (plan.kernels[step.kernel].kernel->buffers[i].written) source = std::ssize(boxes);
       }
+    }
+    if (box.kind == Kind::Kernel || box.kind == Kind::Fallback) {
+      for (const Node* operand : step.node->inputs) {
+        if (operand->type.isTensor()) box.operands.push_back(str(operand->type));
+      }
       complete(step, box);
     }
     boxes.push_back(std::move(box));
@@ -140,6 +146,18 @@ int64_t bytesMovedBy(const Kernel& kernel, const std::vector<Geometry>& geometri
     }
   }
   return bytes;
+}
+
+int64_t flopsOf(const Kernel& kernel, const std::vector<Geometry>& geometries) {
+  int64_t flops = 0;
+  for (size_t i = 0; i < kernel.nests.size(); ++i) {
+    for (const Instr& instr : kernel.nests[i].body) {
+      if (instr.kind != Instr::Kind::Contract && instr.kind != Instr::Kind::ContractRow) continue;
+      flops +=
+          geometries[i].volume(0, geometries[i].axisCount()) * (instr.dtype == DType::F64 ? 4 : 2);
+    }
+  }
+  return flops;
 }
 
 }  // namespace gk

@@ -7,6 +7,16 @@
 
 namespace gk {
 
+// What a Stopwatch found of one step.
+struct Timing {
+  // By round, of all its runs in that round.
+  std::vector<double> seconds;
+  int64_t runs = 0;
+  // Of a call's tensors when it last ran: the operands, then the results.
+  std::vector<std::vector<int64_t>> shapes;
+  int64_t bytes = 0;
+};
+
 // One box in a drawing of a program. Views and items are folded into the edges.
 struct StepDescription {
   enum class Kind : uint8_t { Input, Kernel, Fallback, Host, Output };
@@ -21,15 +31,19 @@ struct StepDescription {
   // The ATen ops that it stands for, and where they are in the transcription.
   std::vector<std::string> ops = {};
   std::vector<int> positions = {};
-  // The user's source lines, each once.
-  std::vector<std::string> lines = {};
+  // The user's source lines and modules, each once.
+  std::vector<std::string> lines = {}, modules = {};
   // Why a fallback is not fused.
   std::string reason = {};
   // Of a kernel: the kernels among its inputs, and why each is not part of it.
   std::map<int, std::string> apart = {};
   // Of a kernel, once it has been scheduled.
   std::string schedule = {}, source = {};
-  int64_t bytesMoved = 0;
+  // Of one run. A fallback's bytes are known once it has been timed.
+  int64_t bytesMoved = 0, flops = 0;
+  // The types of the tensors that it reads.
+  std::vector<std::string> operands = {};
+  Timing timing = {};
 };
 
 // In the order of running.

@@ -1,12 +1,15 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "codegen/cpu/limits.h"
 #include "codegen/cpu/target.h"
 #include "options/options.h"
 #include "python/bridge.h"
 #include "python/cuda.h"
 #include "python/operators.h"
 #include "python/options.h"
+#include "runtime/stopwatch.h"
+#include "runtime/torch_threads.h"
 
 namespace py = pybind11;
 
@@ -19,6 +22,14 @@ const char* kindName(const StepDescription& step) {
 }
 
 void bindProgram(py::module_& module) {
+  py::class_<Timing>(module, "Timing")
+      .def_readonly("seconds", &Timing::seconds)
+      .def_readonly("runs", &Timing::runs)
+      .def_readonly("shapes", &Timing::shapes);
+  module.def("time_round", [](std::optional<int> round) {
+    Stopwatch::setRound(round.value_or(Stopwatch::kNoRound));
+  });
+
   py::class_<StepDescription>(module, "Step")
       .def_property_readonly("kind", &kindName)
       .def_readonly("name", &StepDescription::name)
@@ -27,6 +38,10 @@ void bindProgram(py::module_& module) {
       .def_readonly("ops", &StepDescription::ops)
       .def_readonly("positions", &StepDescription::positions)
       .def_readonly("lines", &StepDescription::lines)
+      .def_readonly("modules", &StepDescription::modules)
+      .def_readonly("operands", &StepDescription::operands)
+      .def_readonly("flops", &StepDescription::flops)
+      .def_readonly("timing", &StepDescription::timing)
       .def_readonly("reason", &StepDescription::reason)
       .def_readonly("apart", &StepDescription::apart)
       .def_readonly("schedule", &StepDescription::schedule)
@@ -53,6 +68,11 @@ std::pair<std::string_view, bool> cpuTarget() {
   return {nameOf(target.isa), target.jit};
 }
 
+std::pair<double, double> cpuLimits() {
+  const cpu::Limits limits = cpu::measureLimits(cpu::hostTarget().isa, kTorchThreads);
+  return {limits.flops, limits.bytes};
+}
+
 }  // namespace
 }  // namespace gk
 
@@ -60,6 +80,7 @@ PYBIND11_MODULE(_C, module) {
   gk::bindOptions(module);
   gk::bindProgram(module);
   module.def("cpu_target", &gk::cpuTarget);
+  module.def("cpu_limits", &gk::cpuLimits);
   gk::bindCuda(module);
   gk::bindOperators(module);
 }

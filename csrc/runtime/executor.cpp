@@ -91,7 +91,7 @@ class Executor::Frame {
   }
 
   void run(Stack& stack) {
-    if (!prepared_->replay) return runSegments(stack);
+    if (!prepared_->replay || isTimed_) return runSegments(stack);
     // The check may take the GIL, which a recording must not wait for.
     checkInterrupt_ = nullptr;
     prepared_->replay->run(stack, [&](Stack& inputs) { runSegments(inputs); });
@@ -174,13 +174,17 @@ class Executor::Frame {
         return setExternal(step, elementsOf(registers_[step.operands[0]]).at(step.node->dims[0]));
       case Step::Kind::Call:
         allowInterrupt();
-        return call(step, *executor_.calls_[index]);
+        return timed(step, [&] { call(step, *executor_.calls_[index]); });
       case Step::Kind::Kernel:
         allowInterrupt();
-        return launchKernel(step);
+        return timed(step, [&] { launchKernel(step); });
       case Step::Kind::Return:
         for (const Register output : step.operands) outputs.push_back(registers_[output]);
     }
+  }
+
+  void timed(const Step& step, const auto& work) {
+    isTimed_ ? executor_.stopwatch_.time(step, registers_, std::ref(work)) : work();
   }
 
   void allowInterrupt() {
@@ -273,6 +277,7 @@ class Executor::Frame {
   const Executor& executor_;
   const Plan& plan_;
   InterruptCheck checkInterrupt_;
+  const bool isTimed_ = Stopwatch::isRunning();
   bool hasLaunched_ = false;
   ScheduleKey key_;
   std::shared_ptr<const Prepared> prepared_;

@@ -3,6 +3,7 @@
 #include "plan/plan.h"
 #include "runtime/misfit.h"
 #include "runtime/scheduler.h"
+#include "runtime/stopwatch.h"
 
 namespace gk {
 
@@ -18,7 +19,7 @@ class Executor {
   // If a kernel fails to build it throws InternalError; the stack is empty if any step has run.
   Misfit run(Stack& stack, InterruptCheck checkInterrupt) const;
 
-  Description describe() const { return scheduler_.describe(); }
+  Description describe() const { return scheduler_.describe(stopwatch_); }
 
  private:
   class Frame;
@@ -29,6 +30,7 @@ class Executor {
   std::vector<std::unique_ptr<BoundCall>> calls_;
   // By kernel, for the profiler.
   std::vector<std::string> labels_;
+  mutable Stopwatch stopwatch_{plan_};
 };
 
 }  // namespace gk

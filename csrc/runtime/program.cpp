@@ -177,8 +177,13 @@ class Program::State {
   void narrowFor(const Stack& inputs) {
     if (hasSeenWeights_.exchange(true)) return;
     Preparation preparation{.assumptions = observeRanges(inputs, narrowable_)};
-    if (!preparation.assumptions.empty())
+    if (preparation.assumptions.empty()) return;
+    try {
       current_ = &narrowed_.emplace(transcription_, options_, std::move(preparation));
+    } catch (const InternalError& error) {
+      if (options_.strict) throw;
+      TORCH_WARN("torch_gk leaves integer weights as they are because ", error.what());
+    }
   }
 
   void noteMisfit(std::string misfit) {

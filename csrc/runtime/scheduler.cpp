@@ -5,6 +5,7 @@
 #include "driver/devices.h"
 #include "plan/describe.h"
 #include "runtime/misfit.h"
+#include "runtime/stopwatch.h"
 #include "runtime/torch_threads.h"
 #include "support/error.h"
 
@@ -170,14 +171,17 @@ std::shared_ptr<const Prepared> Scheduler::prepareRecentSizes() const {
   return prepared;
 }
 
-Description Scheduler::describe() const {
+Description Scheduler::describe(Stopwatch& stopwatch) const {
   const std::shared_ptr<const Prepared> prepared = prepareRecentSizes();
   return gk::describe(plan_, [&](const Step& step, StepDescription& box) {
-    if (!prepared || !prepared->launches[step.kernel]) return;
+    box.timing = stopwatch.timingOf(step);
+    box.bytesMoved = box.timing.bytes;
+    if (step.kind != Step::Kind::Kernel || !prepared || !prepared->launches[step.kernel]) return;
     box.schedule = prepared->launches[step.kernel]->schedule();
     box.source = prepared->launches[step.kernel]->source();
-    box.bytesMoved =
-        bytesMovedBy(*plan_.kernels[step.kernel].kernel, geometriesOf(step.kernel, *prepared));
+    const std::vector<Geometry> geometries = geometriesOf(step.kernel, *prepared);
+    box.bytesMoved = bytesMovedBy(*plan_.kernels[step.kernel].kernel, geometries);
+    box.flops = flopsOf(*plan_.kernels[step.kernel].kernel, geometries);
   });
 }
 

@@ -10,6 +10,8 @@
 
 namespace gk {
 
+class Stopwatch;
+
 // All that a segment's schedules depend on.
 struct ScheduleKey {
   auto operator<=>(const ScheduleKey&) const = default;
@@ -44,7 +46,7 @@ class Scheduler {
                                           const Prepared* previous) const;
 
   // For the most recent sizes and the present number of threads.
-  Description describe() const;
+  Description describe(Stopwatch& stopwatch) const;
 
  private:
   std::shared_ptr<const Prepared> prepareRecentSizes() const;

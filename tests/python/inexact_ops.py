@@ -35,6 +35,8 @@ SPREADS = _names("var std var_mean std_mean native_layer_norm")
 COMPOSITES = NORMS | _names("""
     mean var std var_mean std_mean prod cumprod norm linalg_vector_norm dist renorm
     avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d
+    avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward
+    _adaptive_avg_pool3d_backward
     _embedding_bag _embedding_bag_forward_only _embedding_bag_backward
     addcmul addcdiv addr fma lerp linalg_cross sinc xlogy special_xlog1py special_entr logaddexp
     logaddexp2 mvlgamma native_dropout_backward

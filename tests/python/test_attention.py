@@ -72,6 +72,12 @@ def test_the_backward_fuses(shared_by):
     check(masked, *heads(40, 70, shared_by, requires_grad=True), mask)
 
 
+def test_a_dynamic_length_may_outgrow_stored_weights():
+    library = ["_scaled_dot_product_flash_attention_for_cpu_backward"]
+    operands = heads(40, 70, requires_grad=True)
+    check(F.scaled_dot_product_attention, *operands, dynamic=True, fallbacks=library)
+
+
 @pytest.mark.parametrize(("keys", "saves_weights"), [(64, True), (520, False)])
 def test_long_attention_by_hand_saves_no_weights(keys, saves_weights):
     def attend(query, key, value, hidden):
@@ -88,6 +94,9 @@ def test_long_attention_by_hand_saves_no_weights(keys, saves_weights):
     ):
         compiled(*operands)
     assert (2 * 2 * 24 * keys in shapes) == saves_weights
+    operands[3][:, 7] = True
+    operands[1].detach()[:, :, 7] = math.nan
+    assert compiled(*operands).isfinite().all()
     operands[3][5] = True
     assert torch.equal(compiled(*operands).isnan(), attend(*operands).isnan())
 
@@ -99,6 +108,7 @@ FLEX = {
     "sliding window": (None, lambda b, h, q, k: (q >= k) & (q - k < 50 + 20 * h)),
     "alibi": (lambda s, b, h, q, k: s + SLOPES[h] * (k - q), None),
     "soft cap": (lambda s, b, h, q, k: 2 * torch.tanh(s / 2), lambda b, h, q, k: q > k),
+    "wide integers": (None, lambda b, h, q, k: (q * 1103515245 + k * 12345) % 7 < 3),
     "documents": (None, lambda b, h, q, k: DOCUMENTS[q] == DOCUMENTS[k]),
 }
 

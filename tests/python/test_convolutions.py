@@ -39,12 +39,12 @@ class InvertedResidual(nn.Module):
 @torch.no_grad()
 def test_norms_activations_scales_and_residuals_cost_no_kernel(options, dynamic):
     model = InvertedResidual().eval()
-    compiled = check(model, torch.randn(2, 3, 30, 30), options=options, dynamic=dynamic, **CLOSE)
+    compiled = check(model, torch.randn(2, 3, 30, 34), options=options, dynamic=dynamic, **CLOSE)
     without = [step.name for step in compiled.kernels if "convolution" not in step.name]
     assert set(without) <= {"mean"}
     model.depthwise[1].running_mean.add_(1)
     compiled.assert_matches_eager(
-        torch.randn(*(3, 3, 23, 41) if dynamic else (2, 3, 30, 30)), **CLOSE
+        torch.randn(*(4, 3, 23, 41) if dynamic else (2, 3, 30, 34)), **CLOSE
     )
     compiled.assert_fused()
     assert len(compiled.graphs) == 1
@@ -96,6 +96,25 @@ def test_max_pools_keep_nans_infinities_and_signs_of_zero(memory_format, dynamic
 
 def test_pooling_fuses_with_what_follows():
     check(lambda x: F.avg_pool2d(x, 3, 2).relu() + 1, whole(2, 8, 19, 19), kernels=1, exact=True)
+
+
+def test_dynamic_pooling_copies_no_image():
+    check(lambda x: F.max_pool2d(x.relu(), 2), whole(2, 8, 19, 21), dynamic=True, kernels=1)
+
+
+@pytest.mark.parametrize("pool", [nn.AvgPool2d(3, 1, 1), nn.AdaptiveAvgPool2d((4, 5))], ids=str)
+def test_gradients_of_averages_in_half_precision(pool):
+    check(pool, torch.randn(2, 3, 9, 9).bfloat16().requires_grad_())
+
+
+def test_a_depthwise_filter_of_changing_size():
+    def blur(x, radius):
+        return F.conv1d(x, torch.arange(-radius, radius + 1).float().expand(4, 1, -1), groups=4)
+
+    compiled = Compiled(blur)
+    for radius in (2, 3, 4):
+        compiled.assert_matches_eager(whole(2, 4, 20), radius, exact=True)
+    assert "dynamic taps" in compiled.fallbacks[0].reason
 
 
 def test_three_dimensions_stay_with_the_library():

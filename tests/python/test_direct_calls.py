@@ -23,7 +23,7 @@ def goes_through_wrappers(compiled, *args):
         (lambda x: x.sin() + 1, False),
         (lambda x: x.add_(1).sum(), False),
         (lambda x: (x[1:], x + 1), True),
-        (lambda x: (y := x + 1, y[0]), True),
+        (lambda x: (y := x + 1, y[0]), False),
     ],
 )
 def test_wrappers_run_only_where_they_have_work(fn, needs_wrappers):

@@ -141,6 +141,9 @@ def test_twelve_layers_stay_readable_and_clicks_show_kernels(show):
     assert page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth")
     fills = page.locator(".kernel rect").evaluate_all("r => r.map(b => getComputedStyle(b).fill)")
     assert len(set(fills)) == page.locator("nav .kernel").count() < 6
+    times = [sum(k.seconds for k in report.kernels), sum(f.seconds for f in report.fallbacks)]
+    shares = [int(text[:-1]) for text in page.locator("nav > .bar span").all_inner_texts()]
+    assert shares == sorted(shares, reverse=True) and min(times) > 0
 
     page.locator(".graph .kernel").last.click()
     assert page.locator("aside pre:visible").text_content() == report.kernels[-1].source

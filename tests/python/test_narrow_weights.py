@@ -93,6 +93,19 @@ def test_frozen_int4_is_read_as_nibbles_until_it_outgrows_them():
     assert compiled.kernels[0].bytes_moved >= packed + layer.weight.numel() // 2
 
 
+@pytest.mark.parametrize("shape", [(2, 1024, 64), (1024, 64)])
+@torch.inference_mode()
+def test_an_empty_cache_of_bytes_is_no_constant(shape):
+    cache, query = torch.nn.Buffer(torch.zeros(shape, dtype=torch.int8)), torch.ones(1, 64)
+    holder = torch.nn.Module()
+    holder.cache = cache
+    compiled = Compiled(lambda q: q @ holder.cache.float().mT, options=FROZEN)
+    assert not compiled(query).any()
+    holder.cache[..., 5, :] = 100
+    assert torch.equal(compiled(query), query @ holder.cache.float().mT)
+    compiled.assert_fused()
+
+
 def test_any_other_formula_is_computed_as_it_is_packed():
     weight, book = whole(64, 128, low=0, high=16, dtype=torch.uint8), whole(16)
     for decode in (lambda: book[weight.int()], lambda: (weight.float() - 3).relu()):

@@ -35,3 +35,7 @@ def check_seeds(seeds, dynamic):
 @pytest.mark.parametrize("first", range(sum(FIRST), END, GROUP))
 def test_static_sizes(first):
     check_seeds(range(first, first + GROUP), dynamic=False)
+
+
+def test_dynamic_sizes():
+    check_seeds(range(sum(FIRST), sum(FIRST) + 8), dynamic=True)

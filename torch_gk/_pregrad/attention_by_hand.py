@@ -40,6 +40,9 @@ def gather_attention(module: fx.GraphModule) -> bool:
 
 def _attend(query: Any, keys: Any, value: Any, scale: float, hidden: Any) -> torch.Tensor:
     mask = None if hidden is None else ~hidden
+    if hidden is not None:
+        # The op adds its mask to the scores, which would let a NaN in padding through.
+        keys = keys.masked_fill(hidden.all(-2, keepdim=True), 0)
     result = functional.scaled_dot_product_attention(query, keys.mT, value, mask, scale=scale)
     if hidden is not None:
         result = result.masked_fill(hidden.all(-1, keepdim=True), math.nan)
@@ -90,7 +93,9 @@ def _match(result: Any) -> tuple[Any, float, Any] | None:
     # The one op reads them later than the first product did.
     is_intact = all(example(x)._version == 0 for x in reads)
     has_matrix = hidden is None or example(hidden).dim() >= 2
-    return (node, scale, hidden) if is_intact and has_matrix and _pays(weights, *operands) else None
+    # Autocast may cover the last product alone.
+    fits = is_intact and has_matrix and example(result).dtype == weights.dtype
+    return (node, scale, hidden) if fits and _pays(weights, *operands) else None
 
 
 def _pays(weights: Any, query: Any, keys: Any, value: Any) -> bool:

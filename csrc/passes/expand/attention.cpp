@@ -140,7 +140,7 @@ Values attention(const Site& s) {
 Values attentionBackward(const Site& s) {
   const Heads heads(s, 1, 6);
   const Value grad = s.floats(0), &key = heads.key;
-  require(key.size(2).hint() <= kLongestStoredRow,
+  require(provablyAtMost(key.size(2), kLongestStoredRow),
           "ATen's kernel stores no weights, which pays for many keys");
   const Value weights = exp(heads.scores() - unsqueeze(s.floats(5), 3));
   const Value ofWeights = multiplyByTranspose(grad, heads.repeated(heads.value));

@@ -10,8 +10,8 @@
 namespace gk::expanders {
 namespace {
 
-// A stencil is written out tap by tap, and each phase of a transposed convolution is a nest.
-constexpr int64_t kMostStencilTaps = 64, kMostPhases = 16;
+// Each phase of a transposed convolution is a nest.
+constexpr int64_t kMostPhases = 16;
 // Lanes run along the channels only if a group has this many, and along rows of this many pixels.
 constexpr int64_t kFewestChannelLanes = 16, kShortestPixelRow = 32;
 
@@ -51,8 +51,7 @@ Value contract(Value a, Value b, int termRank, Dims order) {
   const int rank = a.rank() - termRank;
   const Dims terms = dimRange(rank, a.rank());
   if (extent(a, terms) == 1) return squeeze(sum(a.wide() * b.wide(), terms), terms);
-  Dims back(rank);
-  for (int dim = 0; dim < rank; ++dim) back[order[dim]] = dim;
+  const Dims back = inverseOf(order);
   order.insert(order.end(), terms.begin(), terms.end());
   const auto factor = [&](Value x) { return permute(x.wide(), order).node(); };
   return permute(a.wrap(a.builder().contract(factor(a), factor(b), termRank)), back);
@@ -66,8 +65,7 @@ Dims joined(std::initializer_list<Dims> parts) {
 
 Value stencil(Value patches, Value filters, bool channelsLast) {
   const int n = spatialRankOf(filters);
-  require(provablyAtMost(tapCountOf(filters), kMostStencilTaps),
-          "it is a library op, with many taps");
+  require(fitsAStencil(tapCountOf(filters)), "it is a library op, with many or dynamic taps");
   filters = squeeze(filters, {1, 2});
   if (channelsLast && !hasChannelsLast(filters, n))
     filters = staged(filters.wide(), orderOf(filters, n, true));
@@ -143,14 +141,12 @@ class Transposition {
   Value result() const {
     Value result = interleaved({});
     if (result.node()->op == Op::Concat) result = staged(result, allDims(result));
-    Dims back(order_.size());
-    for (const int dim : allDims(image_)) back[order_[dim]] = dim;
     Sizes whole;
     for (const int dim : order_)
       whole.push_back(dim < 2
                           ? shape_[dim]
                           : phases_[dim - 2][0].window.positions * std::ssize(phases_[dim - 2]));
-    result = permute(reshape(result, whole), back);
+    result = permute(reshape(result, whole), inverseOf(order_));
     for (const int dim : dimRange(2, result.rank())) {
       s_.requireAtMost(shape_[dim], result.size(dim));
       result = slice(result, dim, 0, shape_[dim]);

@@ -62,7 +62,7 @@ class Pooling {
  public:
   // With the kernel size at `first`, and the stride and the padding after it.
   static Pooling regular(const Site& s, int rank, Value large, const Sizes& small, size_t first,
-                         const std::vector<int64_t>& dilations) {
+                         const std::vector<int64_t>& dilations, bool ceilMode) {
     Pooling pooling(s, rank, large, small);
     const auto taps = integersAt(s, first, rank), margins = integersAt(s, first + 2, rank),
                strides = integersAt(s, s.sizes(first + 1).empty() ? first : first + 1, rank);
@@ -70,9 +70,9 @@ class Pooling {
       require(taps[i] > 0 && strides[i] > 0 && dilations[i] > 0 && margins[i] >= 0,
               "an argument is not positive");
       Window& window = pooling.axes_[i].window;
-      // With ceil_mode, the last window may reach past the margin.
+      const int64_t overhang = ceilMode ? strides[i] - 1 : 0;
       window = {taps[i],      strides[i], window.positions,
-                dilations[i], margins[i], margins[i] + strides[i] - 1};
+                dilations[i], margins[i], margins[i] + overhang};
     }
     return pooling;
   }
@@ -257,11 +257,16 @@ class Pooling {
   Values loopedMaximum() const {
     const Value samples = sampled(-kInfinity), peak = amax(samples, tapDims());
     const Value index = narrowed(flattened([&](int i) { return elementsOfTaps(i); }));
-    const Value largest =
-        amin(where(samples == peak, index, index.like(largestOf(index.dtype()))), tapDims());
+    const auto firstWhere = [&](Value holds) {
+      return amin(where(holds, index, index.like(largestOf(index.dtype()))), tapDims());
+    };
+    const Value largest = firstWhere(samples == peak);
+    // Zeros of both signs are equal, and the first one counts.
+    const Value isNegative = firstWhere(samples == peak && 1 / samples < 0) == largest;
+    const Value zero = where(isNegative, peak.like(-0.0), peak.like(0.0));
     const Value found =
         where(isNan(peak), amax(where(isNan(samples), index, -1), tapDims()), largest);
-    const Value result = squeeze(peak, tapDims());
+    const Value result = squeeze(where(peak == 0, zero, peak), tapDims());
     return {result,
             where(result == -kInfinity, narrowed(firstInside()), squeeze(found, tapDims()))};
   }
@@ -342,14 +347,15 @@ Value averaged(const Site& s, const Pooling& pooling, Value total, size_t first)
 void addRank(Table& t, int n) {
   const std::vector<int64_t> undilated(n, 1);
   t.addTuple(str("max_pool", n, "d_with_indices"), [=](const Site& s) {
-    return withIndices(s,
-                       Pooling::regular(s, n, s.floats(0), tracedShape(s), 1, integersAt(s, 4, n)));
+    return withIndices(
+        s, Pooling::regular(s, n, s.floats(0), tracedShape(s), 1, integersAt(s, 4, n), s.flag(5)));
   });
   t.addTuple(str("adaptive_max_pool", n, "d"), [=](const Site& s) {
     return withIndices(s, Pooling::adaptive(s, n, s.floats(0), tracedShape(s)));
   });
   t.add(str("avg_pool", n, "d"), [=](const Site& s) {
-    const auto pooling = Pooling::regular(s, n, s.floats(0), tracedShape(s), 1, undilated);
+    const auto pooling =
+        Pooling::regular(s, n, s.floats(0), tracedShape(s), 1, undilated, s.flag(4));
     return averaged(s, pooling, pooling.sum(), 5).to(s.floats(0).dtype());
   });
   t.add(str("_adaptive_avg_pool", n, "d"), [=](const Site& s) {
@@ -364,14 +370,14 @@ void addRank(Table& t, int n) {
     });
   };
   addBackward(str("max_pool", n, "d_with_indices"), [=](const Site& s, Value grad, Value x) {
-    return Pooling::regular(s, n, x, grad.shape(), 2, integersAt(s, 5, n))
+    return Pooling::regular(s, n, x, grad.shape(), 2, integersAt(s, 5, n), s.flag(6))
         .routed(grad, s.tensor(7));
   });
   addBackward(str("adaptive_max_pool", n, "d"), [=](const Site& s, Value grad, Value x) {
     return Pooling::adaptive(s, n, x, grad.shape()).routed(grad, s.tensor(2));
   });
   addBackward(str("avg_pool", n, "d"), [=](const Site& s, Value grad, Value x) {
-    const auto pooling = Pooling::regular(s, n, x, grad.shape(), 2, undilated);
+    const auto pooling = Pooling::regular(s, n, x, grad.shape(), 2, undilated, s.flag(5));
     return pooling.spread(averaged(s, pooling, grad, 6));
   });
   addBackward(str("_adaptive_avg_pool", n, "d"), [=](const Site& s, Value grad, Value x) {

@@ -43,6 +43,17 @@ Dims orderOf(Value image, int spatialRank, bool channelsLast) {
   return order;
 }
 
+Dims inverseOf(const Dims& order) {
+  Dims inverse(order.size());
+  for (int place = 0; place < std::ssize(order); ++place) inverse[order[place]] = place;
+  return inverse;
+}
+
+bool fitsAStencil(const Size& taps) {
+  constexpr int64_t kMostTaps = 64;
+  return taps.isConstant() && taps.constant() <= kMostTaps;
+}
+
 Value staged(Value x, const Dims& order) {
   const Value copy = laidOut(x, denseStrides(x.shape(), order));
   copy.node()->dims = order;
@@ -75,9 +86,7 @@ Value withMargins(Value image, Windows& windows, double fill, const Dims& order)
         !isStored || image.size(order.back()) == 1 || isInnermost(image, order.back());
     return liesWell ? image : staged(image, order);
   }
-  Dims back(order.size());
-  for (const int dim : allDims(image)) back[order[dim]] = dim;
-  return permute(isStored ? staged(padded, allDims(padded)) : padded, back);
+  return permute(isStored ? staged(padded, allDims(padded)) : padded, inverseOf(order));
 }
 
 Value unfold(const Site& s, Value image, const Windows& windows) {
@@ -95,6 +104,7 @@ Value unfold(const Site& s, Value image, const Windows& windows) {
 }
 
 Values tapsOf(Value x, int rank) {
+  require(extent(x, dimRange(x.rank() - rank, x.rank())).isConstant(), "its window is dynamic");
   Values taps{x};
   for (const int dim : Dims(rank, x.rank() - rank)) {
     for (const Value& outer : std::exchange(taps, {})) {

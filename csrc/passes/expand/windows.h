@@ -23,6 +23,12 @@ bool hasChannelsLast(Value image, int spatialRank);
 // An image's dimensions, from outermost to innermost.
 Dims orderOf(Value image, int spatialRank, bool channelsLast);
 
+// The permutation that undoes `order`.
+Dims inverseOf(const Dims& order);
+
+// Whether a depthwise filter of this many taps can be written out tap by tap.
+bool fitsAStencil(const Size& taps);
+
 // `x` in a dense copy of that order, which is made even though only kernels read it.
 Value staged(Value x, const Dims& order);
 

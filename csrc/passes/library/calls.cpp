@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/expand/policy.h"
+#include "passes/expand/windows.h"
 
 namespace gk::library {
 namespace {
@@ -128,6 +129,12 @@ bool isImageConvolution(const Node& node) {
 }
 
 bool isOwnWork(const Node& node, const Options& options, const LibraryStrengths& libraries) {
+  if (isImageConvolution(node)) {
+    const Sizes& filters = operandAt(node, 1)->shape();
+    const bool isDepthwise =
+        filters[1] == 1 && filters[0] != 1 && filters[0] == operandAt(node, 0)->shape()[1];
+    if (isDepthwise && !expanders::fitsAStencil(filters[2] * filters[3])) return false;
+  }
   const expanders::Expander& expander = *expanders::expanderOf(&node);
   return !expanders::findVeto(node, expander, options) &&
          !expanders::findBetterLibrary(expander, node.input(0)->type, options, libraries);

@@ -12,19 +12,31 @@ namespace {
 
 using namespace library;  // NOLINT(google-build-using-namespace)
 
-// The CPU's micro-kernels read nibbles in steps of this many.
+// The CPU's micro-kernels read nibbles in steps of this many: cpu::kTermsOfAStep.
 constexpr int64_t kStep = 32, kHalfStep = kStep / 2;
 
-bool isOnlyConverted(const Node* node, const Graph& graph,
-                     const std::vector<std::vector<Node*>>& users) {
-  const auto converts = [&](const Node* user) {
-    if (isCallOf(*user, "aten._to_copy.default")) return true;
+using Users = std::vector<std::vector<Node*>>;
+
+// Whether all that reads it, past plain views, is a conversion that `accepts` takes.
+bool isOnlyConverted(const Node* node, const Graph& graph, const Users& users,
+                     const auto& accepts) {
+  const auto converts = [&](const Node* user) -> bool {
+    if (isCallOf(*user, "aten._to_copy.default")) return accepts(user);
     const bool isPlainView =
         isCallOf(*user, "aten.view.default") || isCallOf(*user, "aten.t.default");
-    return isPlainView && isOnlyConverted(user, graph, users);
+    return isPlainView && isOnlyConverted(user, graph, users, accepts);
   };
   return !users[node->id].empty() && std::ranges::all_of(users[node->id], converts) &&
          std::ranges::count(graph.outputs, node) == 0;
+}
+
+// Any other tensor of zeros is more likely state, such as a KV cache, that is yet to be written.
+bool isZeroPoint(const Node* input, const Graph& graph, const Users& users) {
+  return isOnlyConverted(input, graph, users, [&](const Node* converted) {
+    return std::ranges::all_of(users[converted->id], [&](const Node* user) {
+      return isCallOf(*user, "aten.sub.Tensor") && user->input(0) != converted;
+    });
+  });
 }
 
 bool fillsSteps(const Type& type) {
@@ -62,8 +74,10 @@ std::vector<int> findNarrowable(const Graph& graph) {
   std::vector<int> positions;
   for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
     const Node* input = graph.inputs()[i];
-    if (isCandidate(input) && isFrozen[input->id] && isOnlyConverted(input, graph, users))
-      positions.push_back(i);
+    if (!isCandidate(input) || !isFrozen[input->id]) continue;
+    const bool isWeight = fillsSteps(input->type) &&
+                          isOnlyConverted(input, graph, users, [](const Node*) { return true; });
+    if (isWeight || isZeroPoint(input, graph, users)) positions.push_back(i);
   }
   return positions;
 }
@@ -71,8 +85,11 @@ std::vector<int> findNarrowable(const Graph& graph) {
 bool narrowIntegers(Graph& graph, const std::vector<Assumption>& assumptions) {
   // By id, which inputs keep since they come first.
   std::unordered_map<int, Range> ranges;
+  const Users users = graph.users();
   for (const auto& [position, range] : assumptions) {
-    if (range == kZeroes || fillsSteps(graph.inputs()[position]->type)) ranges[position] = range;
+    const Node* input = graph.inputs()[position];
+    if (range == kZeroes ? isZeroPoint(input, graph, users) : fillsSteps(input->type))
+      ranges[position] = range;
   }
   return !ranges.empty() && rewrite(graph, [&](Builder& builder, Node node) -> Node* {
     if (node.inputs.empty() || node.input(0)->op != Op::Input) return nullptr;

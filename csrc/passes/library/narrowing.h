@@ -16,10 +16,10 @@ struct Assumption {
 
 inline constexpr Range kZeroes{0, 0}, kNibbles{-8, 7};
 
-// The positions of the frozen int8 inputs that kernels only convert.
+// The positions of the frozen int8 inputs that may be weights or zero points.
 std::vector<int> findNarrowable(const Graph& graph);
 
-// Replaces each input in kZeroes with a constant, and packs each in kNibbles.
+// Replaces each zero point in kZeroes with a constant, and packs each weight in kNibbles.
 bool narrowIntegers(Graph& graph, const std::vector<Assumption>& assumptions);
 
 }  // namespace gk

@@ -36,6 +36,25 @@ TEST(Product, IsRightAtRandomSizesInEveryLayout) {
   }
 }
 
+// The widest engine offsets one factor by 128, as VNNI needs.
+TEST(Product, OfBytesIsExact) {
+  const Trial trial(
+      "graph(%a: i8[m, k], %b: i8[k, n]{1, k}) { %c = aten._int_mm.default(%a, %b) return %c }");
+  for (const Bindings& sizes : {sizesOf(1, 70, 259), sizesOf(37, 83, 130), sizesOf(70, 9, 3)})
+    trial.expectRight(sizes);
+}
+
+TEST(Product, DecodesANarrowWeight) {
+  for (const char* dtype : {"f16", "bf16", "i8"}) {
+    const Trial trial(
+        str("graph(%a: f32[m, k], %b: ", dtype, "[k, n]{1, k}) {",
+            "%w = aten._to_copy.default(%b, 6) %c = aten.mm.default(%a, %w) return %c }"));
+    EXPECT_EQ(trial.kernels().size(), 1);
+    for (const Bindings& sizes : {sizesOf(1, 70, 259), sizesOf(37, 83, 130)})
+      trial.expectRight(sizes);
+  }
+}
+
 TEST(Product, OfNoTermsIsZeroAndOfNoRowsIsEmpty) {
   for (const Bindings& sizes :
        {sizesOf(5, 7, 0), sizesOf(1, 40, 0), sizesOf(0, 7, 3), sizesOf(5, 0, 3)})

@@ -43,7 +43,10 @@ class Walk {
   bool hasEvenlySpacedRuns() const { return outer_.size() <= 1; }
   bool isOneRun() const { return outer_.empty(); }
   // Whether elements of this width lie side by side, in runs that fill most of a vector.
-  bool isContiguous(int width) const { return step_ == width && (isOneRun() || run_ >= 7); }
+  bool isContiguous(int width) const {
+    constexpr int64_t kShortestRun = 7;
+    return step_ == width && (isOneRun() || run_ >= kShortestRun);
+  }
   void listOffsets(Interval positions, int64_t* offsets) const;
   int64_t offsetOf(int64_t position) const {
     return outer_.empty() ? position * step_ : offsetAcrossRuns(position);

@@ -242,7 +242,9 @@ class BoundContraction::Binder {
           WindowedNest::Frame{{batch_, sides_[kLeft], {}}, {1, rows, 1}, {0, 1, 0}}, target_);
     }
     // Whole panels, and whole groups of a reduction, so that leaving keys out changes no bit.
-    const int64_t group = vec::kFoldVectors * bound_.product_.routines->lanes;
+    // A narrow format is entered at the start of a step.
+    const int64_t group =
+        std::lcm(vec::kFoldVectors * bound_.product_.routines->lanes, kTermsOfAStep);
     bound_.boundsUnit_ =
         bound_.blocking().laneSide == kRight ? std::lcm(group, bound_.blocking().panel) : group;
   }

@@ -248,7 +248,8 @@ class Multiplication {
     const auto first = reinterpret_cast<intptr_t>(inPlace(factor).at(outer.begin, terms.begin));
     int64_t runs = (alongTerms ? outer : terms).size();
     int64_t bytes = (alongTerms ? terms : outer).size() * factor.width;
-    if (factor.encoding.format >= Format::ScaledNibbles) bytes /= 2;
+    const Format format = factor.encoding.format;
+    if (format == Format::ScaledNibbles || format == Format::AffineNibbles) bytes /= 2;
     int64_t step = (alongTerms ? factor.outer : factor.terms).step();
     if (const int64_t panel = factor.outer.run(); panel < outer.size() && step == panel * width_) {
       runs = outer.size() / panel, bytes = terms.size() * step;

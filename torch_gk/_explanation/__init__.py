@@ -1,4 +1,4 @@
-"""Runs a function once under gk and reports what was compiled."""
+"""Runs a function under gk, and reports what was compiled and where the time goes."""
 
 import itertools
 import sys
@@ -9,8 +9,13 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from . import _backend
-from ._report import Graph, Report
+from .. import _backend
+from .._options import resolve
+from .advice import Evidence, advise
+from .report import Report as Report
+from .steps import Graph, notes_on
+from .timing import Rehearsal
+from .tracing import Tracing
 
 _serial = itertools.count()
 
@@ -23,24 +28,35 @@ def explain(
     dynamic: bool | None = None,
     **kwargs: Any,
 ) -> Report:
-    """Compiles and runs `f(*args, **kwargs)`, and reports what was fused, what was not and why.
+    """Compiles and times `f(*args, **kwargs)`, and reports where the time goes, and why.
 
     If the result needs gradients, the backward pass is reported too, and no `.grad` changes.
+    `f` is called several times, but tensors are left as one call leaves them.
     `options` and `dynamic` are those of `torch.compile`.
     """
     if not callable(f):
         raise TypeError(f"explain takes a function or a module first, not {type(f).__name__}")
+    resolved, tracing = resolve(options, None), Tracing()
 
     # Dynamo reuses code that the same backend object compiled, so each report has its own.
     def gk(module: torch.fx.GraphModule, inputs: list[Any]) -> Any:
+        tracing.note_graph(inputs)
         return _backend.backend(module, inputs, options={**(options or {}), "executor": "program"})
 
+    compiled = torch.compile(_stranger_calling(f), backend=gk, dynamic=dynamic)
+    rehearsal = Rehearsal(args, kwargs)
     unlimited = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}
     with _backend.observe() as graphs, torch._dynamo.config.patch(unlimited):
-        result = torch.compile(_stranger_calling(f), backend=gk, dynamic=dynamic)(*args, **kwargs)
-        _differentiate(result)
-    name = getattr(f, "__name__", type(f).__name__)
-    return Report(name, list(map(Graph.of, graphs)))
+        with tracing:
+            _with_backward(compiled)(*args, **kwargs)
+        notes = {graph: notes_on(graph) for graph in graphs}
+        times = rehearsal.compare(_with_backward(compiled), _with_backward(f))
+
+    timed = [Graph.of(graph, notes.get(graph, []), times.rounds) for graph in graphs]
+    # Repeated calls may meet other sizes, and so run other graphs.
+    timed = [graph for i, graph in enumerate(timed) if i < len(notes) or graph.seconds]
+    advice = advise(Evidence(timed, tracing, rehearsal, resolved, dynamic))
+    return Report(getattr(f, "__name__", type(f).__name__), timed, times, tracing, advice)
 
 
 def _stranger_calling(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,6 +67,10 @@ def _stranger_calling(f: Callable[..., Any]) -> Callable[..., Any]:
 
     code = call.__code__.replace(co_name=f"explained_{next(_serial)}")
     return types.FunctionType(code, globals(), closure=call.__closure__)
+
+
+def _with_backward(f: Callable[..., Any]) -> Callable[..., None]:
+    return lambda *args, **kwargs: _differentiate(f(*args, **kwargs))
 
 
 def _differentiate(result: Any) -> None:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import jinja2
 import pygraphviz
 
-from ._report import Fallback, Graph, Kernel, byte_size
+from .report import Report, byte_size, duration, work_of
+from .steps import Fallback, Graph, Group, Kernel
 
 _CHARACTER_WIDTH, _LINE_HEIGHT, _PADDING = 7.3, 15, 6
 _POINTS_PER_INCH = 72
@@ -21,7 +22,6 @@ _MAX_ARROWS = 6
 class _Box:
     step: Kernel | Fallback
     label: list[str]
-    hue: int | None
     x: float = 0
     y: float = 0
 
@@ -37,12 +37,7 @@ class _Box:
 class _Drawing:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        # The golden angle keeps the hues of any number of groups apart.
-        groups = enumerate(graph.kernel_groups())
-        hues: dict[Kernel | Fallback, int] = {
-            kernel: (205 + 137 * index) % 360 for index, group in groups for kernel in group
-        }
-        self.boxes = {step: _Box(step, _label(step), hues.get(step)) for step in graph.steps}
+        self.boxes = {step: _Box(step, _label(step)) for step in graph.steps}
         edges = []
         for index, box in enumerate(self.boxes.values()):
             readers = graph.readers[index]
@@ -77,22 +72,33 @@ class _Drawing:
 
 
 def _label(step: Kernel | Fallback) -> list[str]:
-    types = textwrap.shorten(", ".join(step.types), 34, placeholder=" ...")
+    types = textwrap.shorten(
+        ", ".join([duration(step.seconds), *step.types]), 34, placeholder=" ..."
+    )
     return [*textwrap.wrap(step.summary, 34, max_lines=3, placeholder=" ..."), types]
 
 
-def render(name: str, headline: str, graphs: list[Graph]) -> str:
+def render(name: str, report: Report, graphs: list[Graph], groups: list[Group]) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("torch_gk", "."),
+        loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["byte_size"] = byte_size
+    environment.filters |= {"byte_size": byte_size, "duration": duration, "work": work_of}
+    # The golden angle keeps the hues of any number of groups apart.
+    hues = {
+        step: (205 + 137 * index) % 360
+        for index, group in enumerate(groups)
+        for step in group.steps
+        if isinstance(step, Kernel)
+    }
     steps = (step for graph in graphs for step in graph.steps)
-    return environment.get_template("_page.html").render(
+    return environment.get_template("page.html").render(
         name=name,
-        headline=headline,
+        report=report,
+        groups=groups,
+        hues=hues,
         drawings=[_Drawing(graph) for graph in graphs],
         ids={step: f"step-{number}" for number, step in enumerate(steps)},
         line_height=_LINE_HEIGHT,
