@@ -4,8 +4,8 @@
 #include <ATen/core/ivalue.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <atomic>
 #include <chrono>
-#include <utility>
 
 #include "runtime/bound_call.h"
 #include "runtime/tensors.h"
@@ -14,6 +14,8 @@ namespace gk {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+std::atomic<int> openRound = Stopwatch::kNoRound;
 
 void addTensors(const c10::IValue& value, Timing& timing) {
   if (value.isTuple() || value.isList()) {
@@ -28,6 +30,10 @@ void addTensors(const c10::IValue& value, Timing& timing) {
 
 }  // namespace
 
+void Stopwatch::setRound(int round) { openRound = round; }
+
+bool Stopwatch::isRunning() { return openRound.load(std::memory_order_relaxed) != kNoRound; }
+
 Stopwatch::Stopwatch(const Plan& plan) : plan_(plan) {
   for (const Node* node : plan.graph.nodes()) {
     if (node->type.isTensor() && node->type.device.kind == Device::Kind::Cuda)
@@ -38,7 +44,7 @@ Stopwatch::Stopwatch(const Plan& plan) : plan_(plan) {
 void Stopwatch::time(const Step& step, const std::vector<c10::IValue>& registers,
                      const std::function<void()>& launch) {
   static thread_local Clock::duration counted{};
-  const int round = round_;
+  const int round = openRound;
   waitForDevice();
   const Clock::duration before = counted;
   const Clock::time_point start = Clock::now();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <vector>
 
@@ -20,8 +19,8 @@ class Stopwatch {
  public:
   static constexpr int kNoRound = -1;
 
-  static void setRound(int round) { round_ = round; }
-  static bool isRunning() { return round_.load(std::memory_order_relaxed) != kNoRound; }
+  static void setRound(int round);
+  static bool isRunning();
 
   explicit Stopwatch(const Plan& plan);
 
@@ -32,8 +31,6 @@ class Stopwatch {
 
  private:
   void waitForDevice() const;
-
-  static inline std::atomic<int> round_ = kNoRound;
 
   const Plan& plan_;
   std::optional<Device> gpu_;

@@ -39,11 +39,11 @@ def gather_attention(module: fx.GraphModule) -> bool:
 
 
 def _attend(query: Any, keys: Any, value: Any, scale: float, hidden: Any) -> torch.Tensor:
-    mask = None if hidden is None else ~hidden
+    key, mask = keys.mT, None if hidden is None else ~hidden
     if hidden is not None:
         # The op adds its mask to the scores, which would let a NaN in padding through.
-        keys = keys.masked_fill(hidden.all(-2, keepdim=True), 0)
-    result = functional.scaled_dot_product_attention(query, keys.mT, value, mask, scale=scale)
+        key = key.masked_fill(hidden.all(-2).unsqueeze(-1), 0)
+    result = functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
     if hidden is not None:
         result = result.masked_fill(hidden.all(-1, keepdim=True), math.nan)
     return result.contiguous()
