@@ -52,7 +52,7 @@ def explain(
         notes = {graph: notes_on(graph) for graph in graphs}
         times = rehearsal.compare(_with_backward(compiled), _with_backward(f))
 
-    timed = [Graph.of(graph, notes.get(graph, []), times.rounds) for graph in graphs]
+    timed = [Graph.of(graph, notes.get(graph, []), times) for graph in graphs]
     # Repeated calls may meet other sizes, and so run other graphs.
     timed = [graph for i, graph in enumerate(timed) if i < len(notes) or graph.seconds]
     advice = advise(Evidence(timed, tracing, rehearsal, resolved, dynamic))

@@ -10,7 +10,7 @@ from .steps import Fallback, Graph, Group, Kernel, counted, grouped
 from .timing import Times
 from .tracing import Break, Tracing
 
-_MOST_ROWS = 20
+_MOST_ROWS, _MOST_SEPARATIONS = 20, 8
 
 
 class Report:
@@ -22,10 +22,10 @@ class Report:
         self._name, self._graphs, self._times = name, graphs, times
         self._steps = [step for graph in graphs for step in graph.steps]
         self._groups = grouped(self._steps)
-        self.seconds = times.gk
+        self.seconds = times.typical(times.gk)
         """Of one whole call under gk."""
-        self.eager_seconds = times.eager
-        self.outside_seconds = max(times.gk - sum(graph.seconds for graph in graphs), 0)
+        self.eager_seconds = times.typical_eager
+        self.outside_seconds = max(self.seconds - sum(graph.seconds for graph in graphs), 0)
         """The part of `seconds` in no kernel or library call: Python, guards and eager code."""
         self.first_call_seconds = tracing.seconds
         self.breaks: list[Break] = tracing.breaks
@@ -63,8 +63,8 @@ class Report:
             self._times_table(),
             "\n".join(f"Advice: {advice}" for advice in self.advice),
             "\n".join(f"Graph break at {it.line}\n    {it.reason}" for it in self.breaks),
-            _counts_table("Left to ATen", reasons),
-            _counts_table("Kept apart", self._separations()),
+            _counts_table("Left to ATen", reasons.most_common()),
+            _counts_table("Kept apart", self._separations().most_common(_MOST_SEPARATIONS)),
             "\n".join(notes),
         ]
         return "\n\n".join(filter(None, parts))
@@ -151,8 +151,8 @@ def _brief(text: str, width: int) -> str:
     return textwrap.wrap(text, width, max_lines=1, placeholder=" ...")[0] if text else ""
 
 
-def _counts_table(title: str, counts: Counter[tuple[str, str]]) -> str:
-    rows = [(count, *pair) for pair, count in counts.most_common(_MOST_ROWS)]
+def _counts_table(title: str, counts: list[tuple[tuple[str, str], int]]) -> str:
+    rows = [(count, *pair) for pair, count in counts]
     return _table(("Count", title, "Why"), rows, right=(0,))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,10 +13,12 @@ import torch
 
 from .._limits import limits
 from .._program import CompiledGraph
+from .timing import Times
 
 _VIEWS = {"view", "_unsafe_view", "t", "transpose", "permute", "expand", "squeeze", "unsqueeze"}
 _VIEWS |= {"slice", "select", "split", "alias", "detach"}
 _COPIES = {"cat", "stack", "clone", "copy", "copy_"}
+_AFFIXES = re.compile(r"^_?native_|^_scaled_dot_product_flash_|_for_cpu|_legit.*|_with_indices")
 _PRODUCT = re.compile(r"mm$|mv$|convolution|attention|_attend")
 
 
@@ -42,7 +43,7 @@ class Step:
 
     @property
     def summary(self) -> str:
-        names = [name for name in map(short_name, self.ops) if name not in _VIEWS]
+        names = [_AFFIXES.sub("", op) for op in map(short_name, self.ops) if op not in _VIEWS]
         counts = Counter(sorted(names, key=lambda name: not _PRODUCT.search(name)))
         return ", ".join(op if n == 1 else f"{n} {op}" for op, n in counts.items()) or "copy"
 
@@ -89,7 +90,7 @@ class Graph:
     """What the steps do not show."""
 
     @staticmethod
-    def of(compiled: CompiledGraph, notes: list[str], rounds: int) -> Graph:
+    def of(compiled: CompiledGraph, notes: list[str], times: Times) -> Graph:
         """Keeps the steps that do work on the device. Edges pass through the others."""
         graph = Graph(compiled.phase, [], [], notes)
         steps = compiled.steps()
@@ -101,7 +102,7 @@ class Graph:
                 producers.append(sources)
                 continue
             weights = [steps[i].types[0] for i in step.inputs if i in compiled.source.weights]
-            common = _costs(step, rounds) | {"weights": weights}
+            common = _costs(step, times) | {"weights": weights}
             if step.kind == "kernel":
                 apart = {kernels[i]: why for i, why in step.apart.items() if i in kernels}
                 details = {"schedule": step.schedule, "source": step.source, "apart": apart}
@@ -195,13 +196,12 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _costs(step: Any, rounds: int) -> dict[str, Any]:
+def _costs(step: Any, times: Times) -> dict[str, Any]:
     timing = step.timing
-    by_round = [*timing.seconds, *[0.0] * (rounds - len(timing.seconds))]
     copied = "name", "ops", "types", "operands", "lines", "modules", "bytes_moved"
     return {name: getattr(step, name) for name in copied} | {
-        "seconds": statistics.median(by_round) if rounds else 0.0,
-        "runs": timing.runs / rounds if rounds else 1,
+        "seconds": times.typical(timing.seconds),
+        "runs": timing.runs / len(times.gk) if times.gk else 1,
         "flops": step.flops or _library_flops(short_name(step.name), timing.shapes),
     }
 

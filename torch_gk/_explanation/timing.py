@@ -3,10 +3,9 @@
 import contextlib
 import io
 import pickle
-import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,12 +25,26 @@ _stopwatch = threading.Lock()
 
 @dataclass(frozen=True)
 class Times:
-    """Medians of whole calls."""
+    """Of whole calls, by round."""
 
-    rounds: int = 0
-    gk: float = 0
-    eager: float = 0
+    gk: Sequence[float] = ()
+    eager: Sequence[float] = ()
     failure: str = ""
+
+    def typical(self, by_round: Sequence[float]) -> float:
+        """The mean over gk's middle half of the rounds. Unlike medians, these add up."""
+        return _middle_mean(by_round, self.gk)
+
+    @property
+    def typical_eager(self) -> float:
+        return _middle_mean(self.eager, self.eager)
+
+
+def _middle_mean(values: Sequence[float], ranks: Sequence[float]) -> float:
+    order = sorted(range(len(ranks)), key=ranks.__getitem__)
+    outliers = (len(order) + 1) // 4
+    middle = order[outliers : len(order) - outliers]
+    return sum(values[i] for i in middle if i < len(values)) / (len(middle) or 1)
 
 
 class Rehearsal:
@@ -60,8 +73,7 @@ class Rehearsal:
         ):
             in_eager = self._time(eager, contextlib.nullcontext())
             rounds.append((self._time(compiled, _timing_steps(len(rounds))), in_eager))
-        under_gk, in_eager = map(statistics.median, zip(*rounds, strict=True))
-        return Times(len(rounds), under_gk, in_eager)
+        return Times([gk for gk, _ in rounds], [eager for _, eager in rounds])
 
     def _time(
         self, f: Callable[..., None], context: contextlib.AbstractContextManager[Any]
