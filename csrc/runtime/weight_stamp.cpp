@@ -75,6 +75,11 @@ bool WeightStamp::matches(const at::Tensor& weight) const {
     return false;
   }
   const auto* values = static_cast<const char*>(weight.const_data_ptr());
+  // So that the misses overlap.
+  for (size_t i = 0; i < offsets_.size(); ++i) {
+    __builtin_prefetch(values + offsets_[i]);
+    __builtin_prefetch(&samples_[i * sampleBytes_]);
+  }
   for (size_t i = 0; i < offsets_.size(); ++i) {
     if (std::memcmp(values + offsets_[i], &samples_[i * sampleBytes_], sampleBytes_) != 0)
       return false;
