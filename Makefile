@@ -48,7 +48,8 @@ random-windows: build-tests
 	GK_RANDOM_WINDOWS=$(RANDOM_WINDOWS) $(BIN)/python -m pytest -q -n $(JOBS) tests/python/test_random_windows.py
 
 architectures: build-tests
-	GK_PRETRAINED=1 $(BIN)/python -m pytest -q tests/python/test_architectures.py
+	GK_PRETRAINED=1 $(BIN)/python -m pytest -q tests/python/test_architectures.py \
+	  tests/python/test_decoders.py tests/python/test_image_models.py
 
 sanitize: sanitize-address sanitize-thread
 

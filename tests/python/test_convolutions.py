@@ -117,6 +117,16 @@ def test_a_depthwise_filter_of_changing_size():
     assert "dynamic taps" in compiled.fallbacks[0].reason
 
 
+def test_a_lone_convolution_goes_to_the_library_where_that_is_faster():
+    def fn(x, filters):
+        return F.conv2d(x, filters, padding=1)
+
+    x, few, many = whole(1, 16, 64, 64), whole(16, 16, 3, 3), whole(32, 16, 3, 3)
+    assert "margins" in check(fn, x, few, fallbacks=["convolution"]).fallbacks[0].reason
+    check(fn, x, many, exact=True)
+    check(lambda *operands: fn(*operands).relu(), x, few, exact=True)
+
+
 def test_three_dimensions_stay_with_the_library():
     compiled = check(
         F.conv3d, whole(1, 4, 6, 6, 6), whole(8, 4, 3, 3, 3), fallbacks=["convolution"]

@@ -12,6 +12,8 @@ from support import Compiled, op_name
 *FIRST, END = map(int, os.environ.get("GK_RANDOM_WINDOWS", "60").split(":"))
 # Tracing them together is quicker.
 GROUP = int(os.environ.get("GK_RANDOM_WINDOWS_GROUP", "20"))
+# Alone, some of these are faster in ATen.
+ASKED_FOR = "convolution,avg_pool2d,adaptive_avg_pool2d"
 LEFT_TO_ATEN = ("in three dimensions", "depthwise filter's gradient", "overlap much", "a view")
 
 
@@ -22,7 +24,7 @@ def check_seeds(seeds, dynamic):
     def run(operands):
         return [op(*given) for op, given in zip(ops, operands, strict=True)]
 
-    compiled = Compiled(run, dynamic=dynamic, options={"enable_cluster_ops": "convolution"})
+    compiled = Compiled(run, dynamic=dynamic, options={"enable_cluster_ops": ASKED_FOR})
     try:
         compiled.assert_matches_eager([case.operands for case in cases])
     except Exception as error:

@@ -15,6 +15,7 @@ struct Case {
   const Type &operand, &result;
   size_t operands;
   const LibraryStrengths& libraries;
+  const Node& node;
 
   // The length of the runs that lie together in the operand.
   int64_t run() const {
@@ -25,6 +26,26 @@ struct Case {
     return 1;
   }
   bool isPermuted() const { return operand.layout->strides != contiguousStrides(operand.shape); }
+
+  // Whether an argument is a list that holds a number of at least `least`.
+  bool reaches(size_t position, int64_t least) const {
+    const auto& arguments = node.call->arguments;
+    const auto* list =
+        position < arguments.size() ? arguments[position].as<Argument::List>() : nullptr;
+    return list && std::ranges::any_of(*list, [&](const Argument& element) {
+             return element.as<int64_t>() && *element.as<int64_t>() >= least;
+           });
+  }
+
+  // The rest are of a convolution.
+  bool hasMargins() const {
+    return operand.rank() == 4 && operands > 1 && node.input(1)->rank() == 4 && reaches(4, 1);
+  }
+  bool isTransposed() const { return node.call->arguments.at(6) == Argument{true}; }
+  int64_t filters(int dim) const { return node.input(1)->shape().at(dim).hint(); }
+  int64_t outputsOfAGroup() const {
+    return isTransposed() ? filters(1) : filters(0) * filters(1) / operand.shape[1].hint();
+  }
 };
 
 struct Loss {
@@ -32,9 +53,10 @@ struct Loss {
   std::string_view ops;
   const char* where;
   bool (*applies)(const Case& call);
+  int64_t fewestElements = kFewestElements;
 };
 
-// Where `python -m benchmarks.ops` has gk's kernels lose.
+// Where benchmarks.ops and benchmarks.windows have gk's kernels lose.
 constexpr Loss kLosses[] = {
     {"diag_embed diagonal_scatter select_scatter block_diag", ", which fills and then copies",
      [](const Case&) { return true; }},
@@ -67,6 +89,28 @@ constexpr Loss kLosses[] = {
        return call.libraries.atInt64 && call.operand.dtype == DType::I64 &&
               isFloat(call.result.dtype) && !call.isPermuted();
      }},
+    {"adaptive_avg_pool2d", " on windows of uneven sizes",
+     [](const Case& call) {
+       return call.result.isTensor() && !divideExactly(call.operand.numel(), call.result.numel());
+     },
+     kFewestElements / 16},
+    {"avg_pool2d", ", which copies no image into margins",
+     [](const Case& call) { return call.isPermuted() && call.reaches(3, 1); }, kFewestElements / 4},
+    {"convolution", ", which copies no image into margins",
+     [](const Case& call) {
+       return call.hasMargins() && call.outputsOfAGroup() >= 4 && call.outputsOfAGroup() < 32;
+     }},
+    {"convolution", ", which does not pack a transposed filter",
+     [](const Case& call) {
+       return call.hasMargins() && call.isTransposed() && !call.reaches(3, 2);
+     },
+     kFewestElements / 2},
+    {"convolution", " on large depthwise filters",
+     [](const Case& call) {
+       return call.hasMargins() && call.isPermuted() && call.filters(1) == 1 &&
+              call.filters(2) * call.filters(3) >= 25;
+     },
+     kFewestElements / 4},
 };
 
 bool passesOn(const Node* node) {
@@ -95,13 +139,12 @@ std::optional<std::string> findFasterKernel(const Node& call, const std::string&
                                             const LibraryStrengths& libraries) {
   if (call.inputs.empty()) return std::nullopt;
   const Type& operand = call.input(0)->type;
-  if (!operand.isTensor() || !operand.layout || operand.device.kind != Device::Kind::Cpu ||
-      operand.numel().hint() < kFewestElements) {
+  if (!operand.isTensor() || !operand.layout || operand.device.kind != Device::Kind::Cpu)
     return std::nullopt;
-  }
   for (const Loss& loss : kLosses) {
+    if (operand.numel().hint() < loss.fewestElements) continue;
     const bool isNamed = str(' ', loss.ops, ' ').find(str(' ', flagName, ' ')) != std::string::npos;
-    if (isNamed && loss.applies({operand, call.type, call.inputs.size(), libraries}))
+    if (isNamed && loss.applies({operand, call.type, call.inputs.size(), libraries, call}))
       return str("it has nothing to fuse with, and ATen is faster", loss.where);
   }
   return std::nullopt;
