@@ -163,11 +163,11 @@ def resident_megabytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
-def run_python(source, **environment):
+def run_python(source, timeout=300, **environment):
     """Runs `source` in a process of its own, which must succeed, and returns what it printed."""
     path = os.pathsep.join([str(Path(torch_gk.__file__).parents[1]), *sys.path])
     env = {**os.environ, "PYTHONPATH": path, **environment}
     command = [sys.executable, "-c", textwrap.dedent(source)]
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=timeout)
     assert done.returncode == 0, done.stderr
     return done.stdout

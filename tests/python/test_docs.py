@@ -8,11 +8,16 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
+from support import run_python
 
 from torch_gk._library import has_torchscript
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
+# PyTorch takes minutes to trace its thirty equal layers, so only GK_PRETRAINED=1 runs them all.
+DEEP_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BLOCK = re.compile(r"(?:<!-- needs: (\w+) -->\n+)?^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 AVAILABLE = {"": True, "cuda": torch.cuda.is_available(), "torchscript": has_torchscript()}
 
@@ -29,7 +34,41 @@ def test_examples_run(page, tmp_path):
     subprocess.run([sys.executable, "example.py"], cwd=tmp_path, env=environment, check=True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+# A guide compares its answers with eager's itself. This adds that each block was fused.
+FUSED = """
+from support import op_name
+from torch_gk._backend import observe
+
+for block in {blocks!r}:
+    with observe() as graphs:
+        exec(block)
+    steps = [step for graph in graphs for step in graph.steps()]
+    assert any(step.kind == "kernel" for step in steps), "nothing was fused"
+    left = {{op_name(step): step.reason for step in steps if step.kind == "fallback"}}
+    assert not left, left
+    assert not any(graph.program.unfused_runs for graph in graphs), "a call ran unfused"
+"""
+
+
+def save_first_layers(name):
+    """Into a folder of that name, which transformers then prefers to the hub."""
+    config = transformers.AutoConfig.from_pretrained(name, num_hidden_layers=2)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    transformers.AutoModelForCausalLM.from_pretrained(name, config=config).save_pretrained(name)
+    tokenizer.save_pretrained(name)
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_guides_run_fused(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if DEEP_MODEL in page.read_text() and not os.environ.get("GK_PRETRAINED"):
+        save_first_layers(DEEP_MODEL)
+    blocks = [code for _, code in BLOCK.findall(page.read_text())]
+    assert blocks
+    run_python(FUSED.format(blocks=blocks), timeout=None, TORCH_GK_FLAGS="--strict=true")
+
+
+@pytest.mark.parametrize("page", PAGES + GUIDES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
