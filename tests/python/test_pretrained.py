@@ -87,9 +87,11 @@ def test_the_demo_runs_with_no_compiler_on_the_path(tmp_path, monkeypatch):
     root = Path(__file__).resolve().parents[2]
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(root))
+    monkeypatch.setenv("TORCH_GK_FLAGS", "--strict")
 
-    command = [sys.executable, root / "examples/demo.py"]
+    command = [sys.executable, root / "examples/demo.py", "distilbert/distilgpt2"]
     output = subprocess.check_output(command, cwd=tmp_path, text=True)
 
-    assert "native_layer_norm" in output and "relative distance" in output
-    assert "<svg" in (tmp_path / "gk_report.html").read_text()
+    assert output.count("tokens a second") == 2 and "Both wrote the same text" in output
+    report = (tmp_path / "gk_report.html").read_text()
+    assert "<svg" in report and "native_layer_norm" in report
