@@ -111,6 +111,9 @@ bench: build
 	$(BIN)/python -m benchmarks $(BENCH)
 
 publish-benchmarks: build-tests
+	$(call install,rivals)
+	$(BIN)/python -m benchmarks.rivals --publish
+	$(BIN)/python -m benchmarks.generation --publish
 	$(BIN)/python -m benchmarks.publish
 	$(BIN)/python -m benchmarks.products --publish
 	$(BIN)/python -m benchmarks.windows --publish

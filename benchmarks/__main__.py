@@ -1,17 +1,17 @@
 """Times gk beside eager, Inductor and stock TorchScript, and checks every answer."""
 
 import argparse
+import contextlib
 import difflib
-import os
 import shlex
 import sys
-import tempfile
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
 from . import backends, markdown, results, suites
+from .caches import empty_caches
 from .chart import save_chart
 from .machine import describe_machine
 from .measure import measure
@@ -19,8 +19,6 @@ from .publish import publish
 from .results import Row, Table
 from .trial import Settings
 from .workload import Target
-
-CACHES = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_GK_CACHE_DIR", "CUDA_CACHE_PATH"
 
 
 def workload_names(text: str) -> list[str]:
@@ -86,7 +84,7 @@ def new_table(suite: str, arguments: argparse.Namespace) -> Table:
         (arguments.scale != 1, f"{arguments.scale:g} times the size"),
         (arguments.dynamic, "dynamic=True"),
         *((True, "=".join(option)) for option in arguments.option),
-        (chosen != usual, " and ".join(chosen)),
+        (chosen != usual, " beside ".join(filter(None, [chosen[-1], " and ".join(chosen[:-1])]))),
         (arguments.warm, "warm caches"),
     ]
     title = ", ".join([suite, *(label for applies, label in variants if applies)])
@@ -131,9 +129,7 @@ def run(arguments: argparse.Namespace) -> list[Table]:
 def main() -> int:
     arguments = parse_arguments()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as cache:
-        if not arguments.warm:
-            os.environ.update({variable: f"{cache}/{variable}" for variable in CACHES})
+    with contextlib.nullcontext() if arguments.warm else empty_caches():
         tables = run(arguments)
     if not tables:
         return 0

@@ -8,6 +8,7 @@ import torch
 import torch_gk
 from torch_gk._library import has_torchscript
 
+from . import onnx_engines
 from .workload import Workload
 
 COMPILERS: dict[str, dict[str, Any]] = {
@@ -15,12 +16,13 @@ COMPILERS: dict[str, dict[str, Any]] = {
     "inductor": {"backend": "inductor"},
     "inductor-graphs": {"backend": "inductor", "mode": "reduce-overhead"},
     "gk": {"backend": "gk"},
+    "gk-frozen": {"backend": "gk", "options": {"freeze_weights": True}},
     "gk-graphs": {"backend": "gk", "options": {"mode": "reduce-overhead"}},
     "gk-vm": {"backend": "gk", "options": {"kernel_generator": "vm"}},
     "gk-dynamic": {"backend": "gk", "dynamic": True},
 }
 SCRIPTED = ["torchscript", "gk-torchscript"]
-BACKENDS = ["eager", "channels-last", *COMPILERS, *SCRIPTED]
+BACKENDS = ["eager", "channels-last", *COMPILERS, *SCRIPTED, *onnx_engines.ENGINES]
 
 HAS_TORCHSCRIPT = has_torchscript()
 
@@ -30,6 +32,8 @@ def prepare(backend: str, workload: Workload, gk_options: dict[str, str]) -> Cal
         return workload.function
     if backend == "channels-last":
         return in_channels_last(workload.function)
+    if backend in onnx_engines.ENGINES:
+        return onnx_engines.prepare(backend, workload)
     if backend in SCRIPTED:
         module = scripted(workload)
         return module if backend == "torchscript" else torch_gk.jit.optimize(module)

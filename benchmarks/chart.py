@@ -7,6 +7,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from .markdown import digits
 from .results import Table
 
 OURS = ["#0b6fa4", "#58b0dd", "#1b9e77", "#7570b3"]
@@ -20,7 +21,7 @@ STYLE: Any = {
 
 
 def draw_panel(axes: Axes, table: Table) -> None:
-    backends = table.backends[1:]
+    backends = table.compilers
     height = 0.84 / len(backends)
     for index, backend in enumerate(backends):
         speedups = [row.speedup(backend, over="eager") for row in table.rows]
@@ -34,7 +35,7 @@ def draw_panel(axes: Axes, table: Table) -> None:
             label=backend,
             color=palette[kin.index(backend) % len(palette)],
         )
-        labels = [f"{speedup:.2f}" if speedup else "failed" for speedup in speedups]
+        labels = [digits(speedup) if speedup else "failed" for speedup in speedups]
         axes.bar_label(bars, labels, padding=2, fontsize=7)
     axes.axvline(1, color="#333333", linewidth=0.7, linestyle=":", zorder=0)
     axes.set_yticks(range(len(table.rows)), [row.workload for row in table.rows])
@@ -49,7 +50,7 @@ def draw_panel(axes: Axes, table: Table) -> None:
 def save_chart(tables: list[Table], path: Path) -> None:
     """Panels go into the shorter of two columns."""
     columns: list[list[Table]] = [[] for _ in tables[:2]]
-    heights = {id(table): 0.16 * len(table.rows) * len(table.backends[1:]) for table in tables}
+    heights = {id(table): 0.16 * len(table.rows) * len(table.compilers) for table in tables}
 
     def height_of(column: list[Table]) -> float:
         return sum(heights[id(table)] + 0.9 for table in column)

@@ -14,7 +14,7 @@ from torch_gk._backend import observe
 from torch_gk._program import CompiledGraph
 
 from .machine import describe_machine
-from .markdown import grid
+from .markdown import grid, times
 from .publish import ROOT, fill
 
 ROUNDS, ROUND_SECONDS = 7, 0.01
@@ -55,9 +55,9 @@ def speedup(case: Case) -> float:
 def report(name: str, speedups: list[tuple[float, str]], shown: int) -> str:
     ratios = [ratio for ratio, _ in speedups]
     rows = [
-        ["Geometric mean", f"**{statistics.geometric_mean(ratios):.2f}x**"],
-        ["Median", f"{statistics.median(ratios):.2f}x"],
-        *([f"`{case}`", f"{ratio:.2f}x"] for ratio, case in sorted(speedups)[:shown]),
+        ["Geometric mean", f"**{times(statistics.geometric_mean(ratios))}**"],
+        ["Median", times(statistics.median(ratios))],
+        *([f"`{case}`", times(ratio)] for ratio, case in sorted(speedups)[:shown]),
     ]
     table = grid([f"{len(ratios)} {name}, and the worst", "Over eager"], rows)
     return f"{table}\n\nMeasured on {describe_machine('cpu')}."

@@ -21,7 +21,7 @@ from torch_gk._backend import observe
 
 from .enlarging import ELEMENTS, LAYOUTS, enlargements
 from .machine import describe_machine
-from .markdown import grid
+from .markdown import digits, grid
 from .publish import ROOT, fill
 from .trial import tensors_in
 
@@ -47,7 +47,7 @@ class Timing:
         return self.gk / (RATIO * self.eager + OVERHEAD_SECONDS)
 
     def cells(self) -> list[str]:
-        times = (f"{1e6 * seconds:,.0f}" for seconds in (self.eager, self.gk))
+        times = (digits(1e6 * seconds) for seconds in (self.eager, self.gk))
         return [f"`{self.entry}`", self.dtype, self.layout, *times]
 
 
@@ -147,7 +147,7 @@ def report(timings: list[Timing]) -> str:
         speedups = sorted(timing.eager / timing.gk for timing in group)
         picks = (speedups[round(share * (len(group) - 1))] for share in (0, 0.1, 0.5, 0.9, 1))
         over = sum(timing.share_of_limit > 1 for timing in group)
-        return [dtype, str(len(group)), *(f"{pick:.2f}x" for pick in picks), str(over)]
+        return [dtype, str(len(group)), *(digits(pick, "x") for pick in picks), str(over)]
 
     header = [
         "Speed over eager",

@@ -1,5 +1,6 @@
 """Brings the figures in the README and the manual up to date."""
 
+import dataclasses
 import re
 import subprocess
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from . import results
 from .chart import save_chart
 from .machine import describe_processor
-from .markdown import document, grid, number
+from .markdown import digits, grid, section, times
 from .results import Table
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -29,15 +30,22 @@ def summary(tables: list[Table]) -> str:
         ]
         return [
             f"{table.title} ({len(table.speedups('inductor'))} of {len(table.rows)} compared)",
-            number(table.mean_speedup("eager"), "{:.2f}x"),
-            number(table.mean_speedup("inductor"), "**{:.2f}x**"),
-            number(min(table.speedups("inductor"), default=None), "{:.2f}x"),
-            "{:.2f} s / {:.2f} s".format(*first_calls),
+            times(table.mean_speedup("eager")),
+            f"**{times(table.mean_speedup('inductor'))}**",
+            times(min(table.speedups("inductor"), default=None)),
+            " / ".join(digits(seconds, " s") for seconds in first_calls),
         ]
 
     header = ["Suite", "Over eager", "Over Inductor", "At worst", "Mean first call, gk / Inductor"]
     machines = "; ".join(dict.fromkeys(table.machine for table in tables))
     return f"{grid(header, map(line, tables))}\n\nMeasured on {machines}."
+
+
+def details(table: Table) -> str:
+    """Omits what stands elsewhere: the README's means, and eager where gk meets only itself."""
+    if len(table.compilers) > 1 and all(by.startswith("gk") for by in table.compilers):
+        table = dataclasses.replace(table, backends=table.compilers)
+    return section(table, with_mean=table.title not in HEADLINE)
 
 
 def publish(measured: list[Table], root: Path = ROOT) -> None:
@@ -48,7 +56,7 @@ def publish(measured: list[Table], root: Path = ROOT) -> None:
     headline = [by_title[title] for title in HEADLINE if title in by_title]
     tables = headline + [table for table in by_title.values() if table.title not in HEADLINE]
     results.save(tables, store)
-    fill(root / "docs/benchmarks.md", "results", document(tables))
+    fill(root / "docs/benchmarks.md", "results", "\n\n".join(map(details, tables)))
     if headline:
         save_chart(headline, root / "docs/benchmarks.svg")
         fill(root / "README.md", "results", summary(headline))

@@ -44,6 +44,10 @@ class Table:
     def subject(self) -> str:
         return self.backends[-1]
 
+    @property
+    def compilers(self) -> list[str]:
+        return [backend for backend in self.backends if backend != "eager"]
+
     def speedups(self, over: str) -> list[float]:
         return [speedup for row in self.rows if (speedup := row.speedup(self.subject, over))]
 

@@ -62,6 +62,7 @@ class Trial:
         return time.perf_counter() - start
 
     def step_seconds(self, duration: float) -> float:
+        time.sleep(0.05)  # The threads of the trial before are still spinning.
         return self._seconds_over(self._step, duration)
 
     def copy_seconds(self, duration: float) -> float:

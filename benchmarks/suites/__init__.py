@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from ..workload import Builder, Target, Workload
-from . import dynamic, fields, flex, kernels, models, torchscript, vision
+from . import dynamic, fields, flex, full, kernels, models, torchscript, vision
 
 SUITES: dict[str, list[Builder]] = {
     "kernels": kernels.WORKLOADS,
@@ -16,6 +16,7 @@ SUITES: dict[str, list[Builder]] = {
     "fields": fields.WORKLOADS,
     "vision": vision.WORKLOADS,
     "flex": flex.WORKLOADS,
+    "full": full.WORKLOADS,
     "torchscript": torchscript.WORKLOADS,
 }
 BUILDERS = {builder.__name__: builder for suite in SUITES.values() for builder in suite}

@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
-from benchmarks import results
+from benchmarks import headline, results
+from benchmarks.markdown import digits
 from benchmarks.publish import publish
 from benchmarks.results import Figures, Row, Table
 from benchmarks.trial import relative_distance
@@ -91,9 +93,40 @@ def test_publishing_replaces_only_what_was_measured(tmp_path):
 
     for text in map(Path.read_text, pages):
         assert text.startswith("before\n") and text.endswith("after\n") and "stale" not in text
-        assert text.index("**2.00x**") < text.index("**1.50x**") and "**7.50x**" not in text
+        assert text.index("2.0x") < text.index("1.5x") and "7.5x" not in text
     assert len(json.loads((tmp_path / "docs/benchmarks.json").read_text())) == 2
     assert (tmp_path / "docs/benchmarks.svg").exists()
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(15711, "16,000"), (8.25001, "8.3"), (9.96, "10"), (2, "2.0"), (0.0612, "0.061"), (None, "-")],
+)
+def test_figures_have_two_digits(value, text):
+    assert digits(value) == text
+
+
+def test_the_headline_shows_wins_losses_failures_and_missing_rivals():
+    def line(label, rival, gk):
+        figures = {"eager": Figures(30_000), "openvino": rival, "gk-frozen": gk}
+        return headline.Line(label, figures, least_us=6_000)
+
+    wrong = Figures(1_000, 1.0, failure="wrong answer")
+    lines = [
+        line("wins", Figures(12_340), Figures(8_000, 4.56)),
+        line("loses", Figures(9_000), Figures(10_000, 12.3)),
+        line("fails", Figures(9_000), wrong),
+    ]
+
+    text = headline.table("ms", lines, lambda us: us / 1e3, missing=["onnxruntime"])
+
+    assert text.startswith("| ms | Eager | OpenVINO | gk, frozen |")
+    assert "| wins | 30 | 12 | **8.0** | 1.5x | 75% | 4.6 s |" in text
+    assert "| loses | 30 | **9.0** | 10 | 0.90x | 60% | 12 s |" in text
+    assert "| fails | 30 | **9.0** | failed | - | - | - |" in text
+    assert "- fails, gk, frozen: `wrong answer`" in text and "ONNX Runtime is left out" in text
+    assert torch.backends.cpu.get_cpu_capability() in text
+    assert headline.has_failures(lines) and not headline.has_failures(lines[:2])
 
 
 def test_random_products_are_checked_and_ranked():
