@@ -4,7 +4,6 @@ import functools
 from dataclasses import dataclass
 
 import torch
-from torch.utils import benchmark
 
 from ._extension import extension
 
@@ -24,6 +23,8 @@ def limits(device: torch.device) -> Limits:
 def _measure(device: torch.device, _threads: int) -> Limits:
     if device.type == "cpu":
         return Limits(*extension().cpu_limits())
+    from torch.utils import benchmark
+
     # A GPU's peak is that of its library's matmul in half precision.
     side = 8192
     x = torch.zeros(side, side, dtype=torch.float16, device=device)

@@ -16,6 +16,7 @@ def test_no_grad():
     model, x = nn.Linear(8, 8), torch.randn(4, 8)
     assert not advises("no_grad", model, x)
     assert advises("no_grad", model.eval(), x)
+    assert not advises("no_grad", lambda: model(x).sum().backward())
     with torch.no_grad():
         assert not advises("no_grad", model, x)
 

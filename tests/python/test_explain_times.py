@@ -73,9 +73,13 @@ def test_a_training_step_happens_once():
     def train(model):
         optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
 
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+
         def step(x):
+            optimizer.zero_grad()
             model(x).square().mean().backward()
             optimizer.step()
+            scheduler.step()
 
         return step
 
@@ -110,11 +114,39 @@ def test_arguments_and_the_generator_change_once():
     assert torch.equal(state, once)
 
 
+def test_state_that_is_rebound_changes_once():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.count, self.seen = nn.Buffer(torch.zeros(2)), []
+            self.cache = torch.inference_mode()(torch.zeros)(2)
+
+        @torch.inference_mode()
+        def forward(self, x):
+            self.count = self.count + 1
+            self.seen.append(x.sin())
+            return self.cache.add_(1) * x
+
+    counter = Counter()
+    assert torch_gk.explain(lambda: counter(torch.ones(2))).seconds
+    assert counter.count.tolist() == counter.cache.tolist() == [1, 1] and len(counter.seen) == 1
+
+
+def test_a_history_is_written_once():
+    x = torch.ones(3, requires_grad=True)
+    history = x + 1
+    assert "has a history" in str(torch_gk.explain(lambda h: h.mul_(2) + 1, history))
+    history.sum().backward()
+    assert x.grad.tolist() == [2] * 3
+
+
 def test_a_call_that_cannot_be_repeated_is_still_explained():
-    batches = [torch.ones(4)]
-    report = torch_gk.explain(lambda: batches.pop().sin())
+    batches = iter([torch.ones(4)])
+    take = torch.compiler.disable(lambda: next(batches))
+
+    report = torch_gk.explain(lambda x: take().sin() + x, torch.ones(4))
     assert len(report.kernels) == 1
-    assert "Nothing was timed, because a second call raised IndexError" in str(report)
+    assert "Nothing was timed, because a second call raised StopIteration" in str(report)
 
 
 def test_each_break_has_its_line_and_reason(caplog):

@@ -15,7 +15,7 @@ FAMILIES = """
     resnet18 resnext26ts seresnet18 mobilenetv2_100 mobilenetv3_small_100 efficientnet_b0
     regnety_002 convnext_atto densenet121 vgg11 inception_v3 ghostnet_100 repvgg_a0 dla34
     nf_regnet_b0 vit_tiny_patch16_224 swin_tiny_patch4_window7_224 poolformer_s12 mobilevit_xxs
-    mixer_s32_224
+    pit_ti_224
 """.split()  # noqa: SIM905
 
 

@@ -31,7 +31,7 @@ def explain(
     """Compiles and times `f(*args, **kwargs)`, and reports where the time goes, and why.
 
     If the result needs gradients, the backward pass is reported too, and no `.grad` changes.
-    `f` is called several times, but tensors are left as one call leaves them.
+    `f` is called several times. What the later calls do to tensors and objects is taken back.
     `options` and `dynamic` are those of `torch.compile`.
     """
     if not callable(f):
@@ -44,19 +44,23 @@ def explain(
         return _backend.backend(module, inputs, options={**(options or {}), "executor": "program"})
 
     compiled = torch.compile(_stranger_calling(f), backend=gk, dynamic=dynamic)
-    rehearsal = Rehearsal(args, kwargs)
+    rehearsal = Rehearsal(f, args, kwargs)
+
+    def run(function: Callable[..., Any]) -> bool:
+        return _differentiate(function(*args, **kwargs))
+
     unlimited = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}
     with _backend.observe() as graphs, torch._dynamo.config.patch(unlimited):
         with tracing:
-            _with_backward(compiled)(*args, **kwargs)
+            leaves_backward = run(compiled)
         notes = {graph: notes_on(graph) for graph in graphs}
-        times = rehearsal.compare(_with_backward(compiled), _with_backward(f))
+        times = rehearsal.compare(lambda: run(compiled), lambda: run(f))
 
-    timed = [Graph.of(graph, notes.get(graph, []), times) for graph in graphs]
-    # Repeated calls may meet other sizes, and so run other graphs.
-    timed = [graph for i, graph in enumerate(timed) if i < len(notes) or graph.seconds]
-    advice = advise(Evidence(timed, tracing, rehearsal, resolved, dynamic))
-    return Report(getattr(f, "__name__", type(f).__name__), timed, times, tracing, advice)
+    timed = {graph: Graph.of(graph, notes.get(graph, []), times) for graph in graphs}
+    # A repetition may have compiled a graph that the first call had no use for.
+    shown = [graph for source, graph in timed.items() if source in notes or graph.seconds]
+    advice = advise(Evidence(shown, tracing, rehearsal.modules, leaves_backward, resolved, dynamic))
+    return Report(getattr(f, "__name__", type(f).__name__), shown, times, tracing, advice)
 
 
 def _stranger_calling(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -69,11 +73,8 @@ def _stranger_calling(f: Callable[..., Any]) -> Callable[..., Any]:
     return types.FunctionType(code, globals(), closure=call.__closure__)
 
 
-def _with_backward(f: Callable[..., Any]) -> Callable[..., None]:
-    return lambda *args, **kwargs: _differentiate(f(*args, **kwargs))
-
-
-def _differentiate(result: Any) -> None:
+def _differentiate(result: Any) -> bool:
+    """Returns whether the result had a backward left to run."""
     roots = [t for t in tree_leaves(result) if isinstance(t, torch.Tensor) and t.grad_fn]
     pending: list[Any] = [root.grad_fn for root in roots]
     seen, leaves = set(pending), []
@@ -85,7 +86,7 @@ def _differentiate(result: Any) -> None:
         seen |= unseen
         pending += unseen
     if not leaves:
-        return
+        return False
     tangents = [torch.ones_like(root) for root in roots]
     try:
         # The arguments may have a history that their owner has yet to differentiate.
@@ -94,3 +95,5 @@ def _differentiate(result: Any) -> None:
         # The function has run its backward itself.
         if "through the graph a second time" not in str(error):
             raise
+        return False
+    return True

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from .steps import Fallback, Graph, Kernel
-from .timing import Rehearsal
 from .tracing import Tracing
 
 # With fewer operations for each byte, a matmul waits for memory and reads its weight in place.
@@ -22,7 +21,9 @@ _MANY_OPS = 200
 class Evidence:
     graphs: list[Graph]
     tracing: Tracing
-    rehearsal: Rehearsal
+    modules: set[torch.nn.Module]
+    leaves_backward: bool
+    """Whether the result has a history that the call has not differentiated itself."""
     options: Any
     dynamic: bool | None
 
@@ -38,7 +39,7 @@ class Evidence:
             for step in graph.steps
             if step.flops
             and step.device.type == "cpu"
-            and any(weight.startswith(dtypes) and "," in weight for weight in step.weights)
+            and any(weight.dtype in dtypes and len(weight.sizes) > 1 for weight in step.weights)
         ]
 
     def share_of(self, steps: list[Kernel | Fallback]) -> float:
@@ -50,9 +51,8 @@ def advise(evidence: Evidence) -> list[str]:
 
 
 def _no_grad(evidence: Evidence) -> str:
-    modules = evidence.rehearsal.modules
-    records = any(graph.phase == "forward" for graph in evidence.graphs)
-    if not records or not modules or any(module.training for module in modules):
+    modules = evidence.modules
+    if not evidence.leaves_backward or not modules or any(module.training for module in modules):
         return ""
     return (
         "The model is in eval mode, yet the call records what a backward would need. "
@@ -80,7 +80,7 @@ def _dynamic(evidence: Evidence) -> str:
 
 
 def _allow_rnn(evidence: Evidence) -> str:
-    has_rnn = any(isinstance(module, torch.nn.RNNBase) for module in evidence.rehearsal.modules)
+    has_rnn = any(isinstance(module, torch.nn.RNNBase) for module in evidence.modules)
     if not has_rnn or torch._dynamo.config.allow_rnn:
         return ""
     return (
@@ -118,8 +118,8 @@ def _waits_for_memory(step: Kernel | Fallback) -> bool:
 
 
 def _has_groups(step: Kernel | Fallback) -> bool:
-    scales = [weight for weight in step.weights if not weight.startswith("i8")]
-    return any("," in weight and ", 1]" not in weight for weight in scales)
+    scales = [weight.sizes for weight in step.weights if weight.dtype != "i8"]
+    return any(len(sizes) > 1 and sizes[-1] != "1" for sizes in scales)
 
 
 _RULES: tuple[Callable[[Evidence], str], ...] = (

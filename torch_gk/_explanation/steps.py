@@ -22,14 +22,38 @@ _AFFIXES = re.compile(r"^_?native_|^_scaled_dot_product_flash_|_for_cpu|_legit.*
 _PRODUCT = re.compile(r"mm$|mv$|convolution|attention|_attend")
 
 
+@dataclass(frozen=True)
+class TensorType:
+    dtype: str
+    sizes: tuple[str, ...]
+    """Numbers, or formulas of dynamic sizes."""
+    device: torch.device
+
+    @staticmethod
+    def parse(text: str) -> TensorType:
+        """Reads the IR's spelling, such as `f32[s0, 768]{1, s0}@cuda:0`."""
+        dtype, _, sizes = text.partition("]")[0].partition("[")
+        gpu = re.search(r"cuda:\d+", text)
+        return TensorType(
+            dtype, tuple(filter(None, sizes.split(", "))), torch.device(gpu[0] if gpu else "cpu")
+        )
+
+    @property
+    def known_elements(self) -> int:
+        return math.prod(int(size) for size in self.sizes if size.isdigit())
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(self.sizes)}]"
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     name: str
     ops: list[str]
     types: list[str]
     """The dtypes and shapes of its results."""
-    operands: list[str]
-    weights: list[str]
+    operands: list[TensorType]
+    weights: list[TensorType]
     """Those of its operands that are parameters or buffers."""
     lines: list[str]
     """The user's source lines that it came from."""
@@ -53,8 +77,8 @@ class Step:
 
     @property
     def device(self) -> torch.device:
-        gpu = re.search(r"cuda:\d+", " ".join(self.types + self.operands))
-        return torch.device(gpu[0] if gpu else "cpu")
+        devices = [x.device for x in (*self.operands, *map(TensorType.parse, self.types))]
+        return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +125,15 @@ class Graph:
             if step.kind not in ("kernel", "fallback"):
                 producers.append(sources)
                 continue
-            weights = [steps[i].types[0] for i in step.inputs if i in compiled.source.weights]
-            common = _costs(step, times) | {"weights": weights}
+            weights = [
+                TensorType.parse(steps[i].types[0])
+                for i in step.inputs
+                if i in compiled.source.weights
+            ]
+            common: Any = _costs(step, times) | {"weights": weights}
             if step.kind == "kernel":
                 apart = {kernels[i]: why for i, why in step.apart.items() if i in kernels}
-                details = {"schedule": step.schedule, "source": step.source, "apart": apart}
+                details: Any = {"schedule": step.schedule, "source": step.source, "apart": apart}
                 kernels[number] = Kernel(**common, **details)
                 graph.steps.append(kernels[number])
             else:
@@ -140,9 +168,11 @@ class Group:
     def shapes(self) -> str:
         """The two largest operands, and the first result."""
         step = self.steps[0]
-        largest = sorted(step.operands, key=_size_of, reverse=True)[:2]
-        operands = ", ".join(dict.fromkeys(_bare(x) for x in step.operands if x in largest))
-        return " -> ".join(filter(None, [operands, *map(_bare, step.types[:1])]))
+        largest = sorted(step.operands, key=lambda x: x.known_elements)[-2:]
+        operands = ", ".join(dict.fromkeys(str(x) for x in step.operands if x in largest))
+        return " -> ".join(
+            filter(None, [operands, *(str(TensorType.parse(x)) for x in step.types[:1])])
+        )
 
     @property
     def modules(self) -> str:
@@ -162,7 +192,10 @@ class Group:
         """How much it uses of whichever it uses more: the device's arithmetic or its memory."""
         if not self.seconds:
             return ""
-        most = limits(self.steps[0].device)
+        try:
+            most = limits(self.steps[0].device)
+        except (MemoryError, torch.OutOfMemoryError):
+            return ""
         flops = sum(step.flops * step.runs for step in self.steps)
         share, limit = max(
             (flops / most.flops_per_second / self.seconds, "arithmetic"),
@@ -176,7 +209,7 @@ def grouped(steps: Iterable[Kernel | Fallback]) -> list[Group]:
     """The slowest come first."""
     groups = defaultdict(list)
     for step in steps:
-        groups[type(step), step.summary, *step.types, *sorted(step.operands)].append(step)
+        groups[type(step), step.summary, *step.types, frozenset(step.operands)].append(step)
     return sorted(map(Group, groups.values()), key=lambda group: -group.seconds)
 
 
@@ -198,8 +231,9 @@ def counted(number: int, noun: str) -> str:
 
 def _costs(step: Any, times: Times) -> dict[str, Any]:
     timing = step.timing
-    copied = "name", "ops", "types", "operands", "lines", "modules", "bytes_moved"
+    copied = "name", "ops", "types", "lines", "modules", "bytes_moved"
     return {name: getattr(step, name) for name in copied} | {
+        "operands": list(map(TensorType.parse, step.operands)),
         "seconds": times.typical(timing.seconds),
         "runs": timing.runs / len(times.gk) if times.gk else 1,
         "flops": step.flops or _library_flops(short_name(step.name), timing.shapes),
@@ -225,12 +259,3 @@ def _library_flops(op: str, shapes: list[list[int]]) -> int:
         query, key = shapes[1:3] if op.endswith("backward") else shapes[:2]
         return (10 if op.endswith("backward") else 4) * math.prod(query) * key[-2]
     return 0
-
-
-def _bare(type_: str) -> str:
-    """Without its layout and device."""
-    return type_[: type_.find("]") + 1].replace(" ", "") or type_
-
-
-def _size_of(type_: str) -> int:
-    return math.prod(map(int, re.findall(r"\b\d+\b", _bare(type_))))

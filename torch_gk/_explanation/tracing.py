@@ -29,7 +29,7 @@ class Tracing:
     def __init__(self) -> None:
         self.seconds = 0.0
         self._breaks: dict[str, Break] = {}
-        self._shapes: dict[Any, set[tuple[torch.Size, ...]]] = defaultdict(set)
+        self._shapes: dict[Any, set[tuple[str, ...]]] = defaultdict(set)
 
     def __enter__(self) -> None:
         self._level, self._was_logged = _BREAK_LOG.level, _BREAK_LOG.isEnabledFor(logging.DEBUG)
@@ -52,8 +52,10 @@ class Tracing:
 
     def note_graph(self, inputs: list[Any]) -> None:
         frame = getattr(torch._guards.CompileContext.current_compile_id(), "frame_id", None)
-        shapes = tuple(x.shape for x in inputs if isinstance(x, torch.Tensor))
-        self._shapes[frame, len(shapes)].add(shapes)
+        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
+        # The sizes of parameters are never dynamic.
+        fixed = tuple(x.shape if isinstance(x, torch.nn.Parameter) else x.dim() for x in tensors)
+        self._shapes[frame, fixed].add(tuple(str(x.shape) for x in tensors))
 
     def _note_break(self, record: logging.LogRecord) -> bool:
         """Returns whether the user asked to see the record."""

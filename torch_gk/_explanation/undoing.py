@@ -1,0 +1,161 @@
+"""Takes back what a call does, so that it can be repeated."""
+
+import collections
+import contextlib
+import functools
+import gc
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+# A function may reach a whole data set.
+_MOST_OBJECTS = 500_000
+_CONTAINERS = dict, list, set, tuple, collections.deque
+_HOLDERS = types.CellType, types.MethodType, types.SimpleNamespace, functools.partial
+# The batch norms write these although their schemas do not say so.
+_STATISTICS = "running_mean", "running_var"
+
+
+class Snapshot:
+    """What the objects that `roots` reach refer to. It keeps no tensor's values."""
+
+    def __init__(self, roots: Any) -> None:
+        self._restorers: list[Callable[[], object]] = []
+        seen, pending = {}, [roots]
+        while pending and len(seen) < _MOST_OBJECTS:
+            if id(value := pending.pop()) not in seen:
+                seen[id(value)] = value
+                self._restorers += _restorers_of(value)
+                pending += _reached_from(value)
+
+    def restore(self) -> None:
+        for restore in self._restorers:
+            restore()
+
+
+def _reached_from(value: Any) -> list[Any]:
+    kind = type(value)
+    if kind is types.FunctionType:
+        if _is_foreign(value.__module__ or "") or value.__module__.startswith("torch."):
+            return [getattr(value, "__wrapped__", None)]
+        return [value.__closure__, *_globals_of(value).values()]
+    if issubclass(kind, (*_CONTAINERS, *_HOLDERS)):
+        return gc.get_referents(value)
+    if issubclass(kind, type | torch.Tensor):
+        return []
+    is_open = issubclass(kind, torch.nn.Module) or not _is_foreign(kind.__module__)
+    return [getattr(value, "__dict__", None)] if is_open else []
+
+
+def _is_foreign(module: str) -> bool:
+    """Whether its objects, such as loggers, queues and compilers, serve more than this call."""
+    package = module.partition(".")[0]
+    return package in sys.stdlib_module_names or module.startswith(("torch._", "torch_gk."))
+
+
+def _globals_of(function: types.FunctionType) -> dict[str, Any]:
+    named = function.__globals__.keys() & function.__code__.co_names
+    return {name: function.__globals__[name] for name in named}
+
+
+def _restorers_of(value: Any) -> Iterator[Callable[[], object]]:
+    kind = type(value)
+    if issubclass(kind, dict | list | set | collections.deque):
+        yield functools.partial(_refill, value, _contents_of(value))
+    elif issubclass(kind, torch.Tensor):
+        gradient = value.grad if value.is_leaf or value.retains_grad else None
+        yield functools.partial(_rebind, value, value.detach(), gradient)
+    elif kind is torch.Generator:
+        yield functools.partial(value.set_state, value.get_state())
+    elif kind is types.CellType and gc.get_referents(value):
+        yield functools.partial(setattr, value, "cell_contents", value.cell_contents)
+    elif kind is types.FunctionType and len(_reached_from(value)) > 1:
+        yield functools.partial(value.__globals__.update, _globals_of(value))
+
+
+def _contents_of(container: Any) -> list[Any]:
+    if isinstance(container, dict):
+        return [part for item in dict.items(container) for part in item]
+    return list(container)
+
+
+def _refill(container: Any, contents: list[Any]) -> None:
+    if list(map(id, _contents_of(container))) == list(map(id, contents)):
+        return
+    container.clear()
+    if isinstance(container, dict):
+        for key, value in zip(contents[::2], contents[1::2], strict=True):
+            container[key] = value
+    else:
+        (container.update if isinstance(container, set) else container.extend)(contents)
+
+
+def _rebind(tensor: torch.Tensor, data: torch.Tensor, gradient: torch.Tensor | None) -> None:
+    if type(data) is torch.Tensor and not data.is_nested and _place(tensor) != _place(data):
+        tensor.data = data
+    if tensor.is_leaf or tensor.retains_grad:
+        tensor.grad = gradient
+
+
+def _place(tensor: torch.Tensor) -> Any:
+    if not torch._C._has_storage(tensor) or tensor.is_nested:
+        return None
+    return _memory(tensor), tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
+class Journal(TorchDispatchMode):
+    """Keeps the values that an eager call overwrites in the tensors that it finds."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._made: set[Any] = set()
+        self._values: dict[Any, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        declared = op._schema.arguments if isinstance(op, torch._ops.OpOverload) else []
+        given = dict(zip((argument.name for argument in declared), args, strict=False)) | kwargs
+        for argument in declared:
+            if argument.is_write or argument.name in _STATISTICS:
+                for tensor in _tensors(given.get(argument.name)):
+                    self._keep(tensor)
+        result = op(*args, **kwargs)
+        self._made |= set(map(_memory, _tensors(result))) - set(map(_memory, _tensors(given, args)))
+        return result
+
+    def _keep(self, tensor: torch.Tensor) -> None:
+        key = _place(tensor) or id(tensor)
+        if _memory(tensor) in self._made or key in self._values or tensor.is_meta:
+            return
+        if tensor.grad_fn:
+            raise RuntimeError("it would write again to a tensor that has a history")
+        self._values[key] = tensor, tensor.clone()
+
+    def undo(self) -> None:
+        for tensor, value in reversed(self._values.values()):
+            with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+                with contextlib.suppress(NotImplementedError):
+                    # Writing equal values would still make frozen weights look new.
+                    if tensor.shape != value.shape or torch.equal(tensor, value):
+                        continue
+                tensor.copy_(value)
+
+
+def _tensors(*values: Any) -> list[torch.Tensor]:
+    return [x for x in tree_leaves(values) if isinstance(x, torch.Tensor)]
+
+
+def _memory(tensor: torch.Tensor) -> Any:
+    return StorageWeakRef(tensor.untyped_storage()) if torch._C._has_storage(tensor) else id(tensor)
