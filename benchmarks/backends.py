@@ -47,7 +47,7 @@ def prepare(backend: str, workload: Workload, gk_options: dict[str, str]) -> Cal
 def in_channels_last(function: Any) -> Callable[..., Any]:
     """Eager, with a module's filters and the images that it is given laid out so."""
     if isinstance(function, torch.nn.Module):
-        function.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        function.to(memory_format=torch.channels_last)
 
     def laid_out(x: Any) -> Any:
         is_image = isinstance(x, torch.Tensor) and x.dim() == 4

@@ -27,7 +27,8 @@ class Snapshot:
 
     def __init__(self, roots: Any) -> None:
         self._restorers: list[Callable[[], object]] = []
-        seen, pending = {}, [roots]
+        seen: dict[int, Any] = {}
+        pending = [roots]
         while pending and len(seen) < _MOST_OBJECTS:
             if id(value := pending.pop()) not in seen:
                 seen[id(value)] = value

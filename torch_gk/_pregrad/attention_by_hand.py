@@ -74,7 +74,8 @@ def _match(result: Any) -> tuple[Any, float, Any] | None:
     """The product of queries and keys, its scale, and the mask of what is hidden, or None."""
     if result.op == "placeholder" or result.target not in _MATMULS or len(result.args) != 2:
         return None
-    node, scale, hidden = result.args[0], 1.0, None
+    node, scale = result.args[0], 1.0
+    hidden: Any = None
     while _changes_nothing(node):
         node = node.args[0]
     if not _is(node, _SOFTMAXES) or (*node.args, node.kwargs.get("dim"))[1] not in (-1, 3):
