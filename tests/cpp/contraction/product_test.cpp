@@ -39,7 +39,8 @@ TEST(Product, IsRightAtRandomSizesInEveryLayout) {
 // The widest engine offsets one factor by 128, as VNNI needs.
 TEST(Product, OfBytesIsExact) {
   const Trial trial(
-      "graph(%a: i8[m, k], %b: i8[k, n]{1, k}) { %c = aten._int_mm.default(%a, %b) return %c }");
+      "graph(%a: i8[m, k], %b: i8[k, n]{1, k}) { %c: i32[m, n] = aten._int_mm.default(%a, %b) "
+      "return %c }");
   for (const Bindings& sizes : {sizesOf(1, 70, 259), sizesOf(37, 83, 130), sizesOf(70, 9, 3)})
     trial.expectRight(sizes);
 }

@@ -216,7 +216,7 @@ TEST(Describe, FoldsViewsAndItemsIntoEdges) {
       %values: f32[24] = item(%pair) dims=[0]
       return %values
     })");
-  const Description boxes = describe(plan, nullptr);
+  const Description boxes = describe(plan, [](const Step&, StepDescription&) {});
   ASSERT_EQ(boxes.size(), 3);
   EXPECT_EQ(boxes[1].reason, "it sorts");
   EXPECT_THAT(boxes[1].lines, Contains("a.py:1: sort"));
