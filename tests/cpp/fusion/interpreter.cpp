@@ -101,8 +101,10 @@ class Interpreter {
     const Scalar *left = &values_[a.id][flatten(a, point)],
                  *right = &values_[b.id][flatten(b, point)];
     double total = 0;
-    for (int64_t k = 0; k < terms; ++k)
-      total += std::get<double>(left[k]) * std::get<double>(right[k]);
+    const auto real = [](Scalar x) {
+      return std::visit([](auto number) { return static_cast<double>(number); }, x);
+    };
+    for (int64_t k = 0; k < terms; ++k) total += real(left[k]) * real(right[k]);
     return convert(total, node.dtype());
   }
 
