@@ -60,6 +60,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"what runs beside eager, the one under test last: {', '.join(backends.BACKENDS[1:])}",
     )
     add("--scale", type=float, default=1, help="multiplies the sizes of the kernels suite")
+    add("--small", action="store_true", help="takes the CPU's sizes on CUDA too")
     add("--dynamic", action="store_true", help="compiles everything with dynamic=True")
     add("--option", type=gk_option, action="append", default=[], help="a gk option, NAME=VALUE")
     add("--rounds", type=int, default=7, help="turns of each backend; the median counts")
@@ -82,6 +83,7 @@ def new_table(suite: str, arguments: argparse.Namespace) -> Table:
     variants = [
         (arguments.device == "cuda", "CUDA"),
         (arguments.scale != 1, f"{arguments.scale:g} times the size"),
+        (arguments.small, "the CPU's sizes"),
         (arguments.dynamic, "dynamic=True"),
         *((True, "=".join(option)) for option in arguments.option),
         (chosen != usual, " beside ".join(filter(None, [chosen[-1], " and ".join(chosen[:-1])]))),
@@ -103,7 +105,7 @@ def plan(arguments: argparse.Namespace) -> list[tuple[str, str]]:
 
 
 def run(arguments: argparse.Namespace) -> list[Table]:
-    target = Target(arguments.device, arguments.scale)
+    target = Target(arguments.device, arguments.scale, arguments.small)
     settings = Settings(target, arguments.dynamic, dict(arguments.option))
     work = plan(arguments)
     tables = {suite: new_table(suite, arguments) for suite, _ in work}

@@ -3,8 +3,9 @@
 import multiprocessing
 import statistics
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
+from multiprocessing.context import BaseContext
 from typing import Any
 
 from .results import Figures
@@ -12,11 +13,22 @@ from .trial import Settings, Trial
 
 ROUND_SECONDS = 0.1
 
-# Importing torch takes seconds, so it is done once and each trial is forked from there.
-_context = multiprocessing.get_context("forkserver")
 _PRELOAD = [__name__, "torch._dynamo", "transformers.modeling_utils"]
 
 _trial: Trial
+
+
+def _context_for(device: str, backends: list[str]) -> BaseContext:
+    """Importing torch takes seconds, so on the CPU it is done once, and trials are forked.
+
+    Inductor and transformers may start CUDA's driver as they load, and no fork can then use it.
+    """
+    if device == "cuda":
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    needs_inductor = any(backend.startswith("inductor") for backend in backends)
+    context.set_forkserver_preload(_PRELOAD + ["benchmarks.warm_inductor"] * needs_inductor)
+    return context
 
 
 def _start(name: str, backend: str, settings: Settings) -> None:
@@ -72,15 +84,20 @@ def measure(
     progress: Callable[[str], object],
 ) -> tuple[dict[str, Figures], float | None]:
     """Each backend's figures and, if asked, the microseconds of a copy of as many bytes."""
-    needs_inductor = any(backend.startswith("inductor") for backend in backends)
-    _context.set_forkserver_preload(_PRELOAD + ["benchmarks.warm_inductor"] * needs_inductor)
+    context = _context_for(settings.target.device, backends)
     with ExitStack() as stack:
-        contestants, first_steps = {}, {}
-        for backend in backends:
+        progress("starting")
+        contestants = {
+            backend: Contestant(stack.enter_context(ProcessPoolExecutor(1, context)))
+            for backend in backends
+        }
+        # Nothing is timed yet, so they start side by side.
+        with ThreadPoolExecutor(len(backends)) as threads:
+            for backend, contestant in contestants.items():
+                threads.submit(contestant.run, _start, name, backend, settings)
+        first_steps = {}
+        for backend, contestant in contestants.items():
             progress(f"compiling with {backend}")
-            process = stack.enter_context(ProcessPoolExecutor(1, _context))
-            contestant = contestants[backend] = Contestant(process)
-            contestant.run(_start, name, backend, settings)
             first_steps[backend] = contestant.ask(Trial.first_step)
             contestant.ask(Trial.step_seconds, ROUND_SECONDS)
         progress("timing")

@@ -42,6 +42,15 @@ def relative_distance(got: list[Tensor], want: list[Tensor], noise: float) -> fl
     return max(distances)
 
 
+def tolerances(dtypes: set[torch.dtype], is_deep: bool) -> tuple[float, float]:
+    """The `noise` and the largest distance allowed where results and inputs have these dtypes.
+
+    Halves may be two roundings apart after one kernel, and eight after the layers of a model.
+    """
+    halves = [torch.finfo(dtype).eps for dtype in dtypes & {torch.float16, torch.bfloat16}]
+    return (1e-2, (8 if is_deep else 2) * max(halves)) if halves else (1e-3, 1e-3)
+
+
 class Trial:
     def __init__(self, name: str, backend: str, settings: Settings) -> None:
         self.backend, self.settings, self.device = backend, settings, settings.target.device
@@ -52,6 +61,7 @@ class Trial:
         torch.manual_seed(0)
         self.workload = suites.build(name, settings.target)
         self.workload.dynamic |= settings.dynamic
+        self.is_deep = suites.suite_of(name) != "kernels"
         self.function = self.workload.function
         self.tangents: dict[int, Tensor] = {}
 
@@ -89,8 +99,7 @@ class Trial:
             return [[tensor.detach().clone() for tensor in tensors_in(part)] for part in parts]
 
         want, got = answers(self.workload.function), answers(self.function)
-        is_half = any(t.is_floating_point() and t.itemsize <= 2 for t in tensors_in(want))
-        noise, limit = (1e-2, 0.1) if is_half or self.device == "cuda" else (1e-3, 1e-3)
+        noise, limit = tolerances({t.dtype for t in tensors_in(want)}, self.is_deep)
         error = max(relative_distance(*pair, noise) for pair in zip(got, want, strict=True))
         return error, error > limit
 

@@ -27,13 +27,15 @@ class Target:
 
     device: str
     scale: float = 1
+    small: bool = False
+    """Takes the CPU's sizes on any device."""
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.pick(cuda=torch.bfloat16, cpu=torch.float32)
+        return torch.bfloat16 if self.device == "cuda" else torch.float32
 
     def pick(self, *, cuda: T, cpu: T) -> T:
-        return cuda if self.device == "cuda" else cpu
+        return cuda if self.device == "cuda" and not self.small else cpu
 
     def scaled(self, *, cuda: int, cpu: int) -> int:
         return max(1, round(self.scale * self.pick(cuda=cuda, cpu=cpu)))

@@ -12,7 +12,7 @@ from benchmarks import headline, results
 from benchmarks.markdown import digits
 from benchmarks.publish import publish
 from benchmarks.results import Figures, Row, Table
-from benchmarks.trial import relative_distance
+from benchmarks.trial import relative_distance, tolerances
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -75,6 +75,22 @@ def test_distance_sees_every_kind_of_difference():
     assert distance([nan, 1.0], [0.0, 1.0]) > 1
     assert distance([1.0], [[1.0]]) > 1
     assert distance([1], [1.0]) > 1
+
+
+def test_the_limit_follows_the_dtype_and_refuses_a_few_zeroed_elements():
+    def passes(dtype, zeroed, is_deep):
+        want = torch.ones(10_000, dtype=dtype)
+        noise, limit = tolerances({dtype, torch.int64}, is_deep)
+        got = want * (1 + torch.finfo(dtype).eps) * (torch.arange(10_000) >= zeroed)
+        return relative_distance([got], [want], noise) <= limit
+
+    for dtype, in_a_kernel, in_a_model in [
+        (torch.float32, 1, 1),
+        (torch.float16, 1, 1),
+        (torch.bfloat16, 3, 50),
+    ]:
+        assert passes(dtype, 0, False)
+        assert not passes(dtype, in_a_kernel, False) and not passes(dtype, in_a_model, True)
 
 
 def test_publishing_replaces_only_what_was_measured(tmp_path):
