@@ -37,12 +37,15 @@ build-tests: $(VENV)/.ready
 test: build-tests
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure
 	$(BIN)/python -m pytest -q -n $(JOBS) --durations 10
+	$(call on_stand_in,env PYTHON=$(BIN)/python JOBS=$(JOBS) OUT=build LIMIT=3600 .ci/gpu test)
 
 opinfo: build-tests
 	$(BIN)/python tests/python/opinfo.py --page docs/coverage.md
 
 random-graphs: build-tests
 	GK_RANDOM_GRAPHS=$(RANDOM_GRAPHS) $(BIN)/python -m pytest -q tests/python/test_random_graphs.py
+	$(call on_stand_in,env GK_RANDOM_GRAPHS=$(RANDOM_GRAPHS) \
+	  $(BIN)/python -m pytest -q tests/python/test_random_graphs.py -k cuda)
 
 random-windows: build-tests
 	GK_RANDOM_WINDOWS=$(RANDOM_WINDOWS) $(BIN)/python -m pytest -q -n $(JOBS) tests/python/test_random_windows.py
@@ -133,6 +136,11 @@ $(VENV)/.ready:
 define compile
 	$(BIN)/cmake -S . -B build -G Ninja -DPython_EXECUTABLE=$(BIN)/python $(1) $(CMAKE_ARGS)
 	$(BIN)/cmake --build build
+endef
+
+define on_stand_in
+	if [ -x build/stand-in ]; then build/stand-in $(1); \
+	else echo "Skipping the GPU tests: their stand-in needs a CUDA 13 build of torch."; fi
 endef
 
 define install

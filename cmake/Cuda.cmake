@@ -40,17 +40,27 @@ add_library(gk_driver STATIC ${sources})
 target_link_libraries(gk_driver PUBLIC gk_cuda gk_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 if(GK_BUILD_TESTS)
-  # Stands in for the driver and NVRTC. Its fibers would confuse a sanitizer's view of the stack.
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/emulator/*.cpp)
-  add_library(gk_emulator SHARED ${sources})
-  target_link_libraries(gk_emulator PRIVATE gk_cuda_headers ${CMAKE_DL_LIBS})
+  # They take the names of the driver and NVRTC, so that whatever opens those finds them loaded.
+  set(folder ${PROJECT_SOURCE_DIR}/tests/emulator)
+  add_library(gk_emulator SHARED ${folder}/controls.cpp ${folder}/driver.cpp ${folder}/grid.cpp
+              ${folder}/streams.cpp)
+  add_library(gk_emulated_nvrtc SHARED ${folder}/nvrtc.cpp)
+  set_target_properties(gk_emulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+  set_target_properties(gk_emulated_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13)
   target_include_directories(gk_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-  target_compile_options(gk_emulator PRIVATE -fno-sanitize=all)
-  target_compile_definitions(gk_emulator
-    PRIVATE GK_HOST_COMPILER="${CMAKE_CXX_COMPILER}" GK_EMULATOR_DIR="${PROJECT_SOURCE_DIR}/tests/emulator"
-    INTERFACE GK_EMULATOR_LIBRARY="$<TARGET_FILE:gk_emulator>")
+  target_link_libraries(gk_emulated_nvrtc PUBLIC gk_emulator)
+  target_link_options(gk_emulated_nvrtc PRIVATE LINKER:--version-script=${folder}/nvrtc.map)
+  target_compile_definitions(gk_emulated_nvrtc
+    PRIVATE GK_HOST_COMPILER="${CMAKE_CXX_COMPILER}" GK_EMULATOR_DIR="${folder}"
+    INTERFACE GK_EMULATED_NVRTC="$<TARGET_FILE:gk_emulated_nvrtc>")
+  foreach(target gk_emulator gk_emulated_nvrtc)
+    target_link_libraries(${target} PRIVATE gk_cuda_headers ${CMAKE_DL_LIBS})
+    # Fibers would confuse a sanitizer's view of the stack.
+    target_compile_options(${target} PRIVATE -fno-sanitize=all)
+    set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY emulator)
+  endforeach()
 
-  gk_test(cuda gk_driver gk_fusion gk_emulator)
+  gk_test(cuda gk_driver gk_fusion gk_emulated_nvrtc)
   target_sources(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/csrc/runtime/cuda/recordable.cpp)
   # The emulator compiles kernels with AddressSanitizer wherever the process has it.
   if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")

@@ -5,7 +5,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/runtime/cuda/*.cpp)
 target_sources(torch_gk PRIVATE ${sources})
 target_link_libraries(torch_gk PRIVATE gk_driver)
-set_property(SOURCE csrc/runtime/libraries.cpp csrc/runtime/scheduler.cpp csrc/python/cuda.cpp
+set_property(SOURCE csrc/runtime/scheduler.cpp csrc/python/cuda.cpp
              APPEND PROPERTY COMPILE_DEFINITIONS GK_WITH_CUDA)
 gk_test(replay torch_gk)
 

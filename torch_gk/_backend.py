@@ -23,6 +23,7 @@ from ._partition import partition
 from ._pregrad import Pregrad
 from ._program import CompiledGraph, Source
 from ._program import observe as observe
+from ._streams import compile_with_streams
 from ._stride_tags import obey_stride_tags
 from ._transcribe import transcribe
 from ._verify import verified
@@ -74,6 +75,9 @@ class _GraphCompiler:
         if phase == "forward":
             _decline_donations()
         obey_stride_tags(module)
+        return compile_with_streams(module, lambda: self._compile_or_warn(phase, module, is_branch))
+
+    def _compile_or_warn(self, phase: str, module: fx.GraphModule, is_branch: bool) -> Any:
         try:
             return self._compile(phase, module, is_branch)
         except Exception as error:

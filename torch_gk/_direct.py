@@ -9,12 +9,13 @@ from torch import fx
 from torch._functorch._aot_autograd.schemas import OutputType, PlainTensorMeta
 
 from ._program import CompiledGraph, DirectCall
+from ._streams import names_streams
 
 
 def find_direct_call(graph: fx.Graph) -> DirectCall | None:
     """Takes the inference graph that AOTAutograd is compiling."""
     metadata = torch._guards.TracingContext.get().fw_metadata
-    if metadata is None:
+    if metadata is None or names_streams(graph):
         return None
     tensors = *metadata.subclass_inp_meta, *metadata.subclass_fw_graph_out_meta
     needs_wrappers = (

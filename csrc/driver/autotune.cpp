@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <set>
 
 #include "driver/host.h"
@@ -19,10 +18,10 @@ constexpr std::array<Tuning, 8> kTunings{{{},
                                           {.batch = -1, .threads = 1},
                                           {.parts = -1},
                                           {.parts = 1}}};
-// A smaller kernel's time is all launch.
-constexpr int64_t kFewestElements = 1 << 16;
-// A smaller gain is noise.
-constexpr float kLeastGain = 1.02F;
+// For each multiprocessor. A smaller kernel's time is all launch.
+constexpr int64_t kFewestElements = 1 << 14;
+// A smaller gain is noise. Events tell the time to about half a microsecond.
+constexpr float kLeastGain = 1.03F, kLeastMilliseconds = 0.001F;
 
 // All that decides how fast a plan runs.
 std::string fingerprintOf(const LaunchPlan& plan) {
@@ -32,14 +31,15 @@ std::string fingerprintOf(const LaunchPlan& plan) {
   });
 }
 
-// Running such a kernel again and again could walk its own indices out of range.
-bool checksWhatItUpdates(const Kernel& kernel) {
+// A trial runs on copies of what a kernel writes, again and again. No one knows how much to copy
+// if data picks the places, and indices that the kernel updates could walk out of range.
+bool isUnsafeToRepeat(const Kernel& kernel) {
   return std::ranges::any_of(kernel.nests, [&](const LoopNest& nest) {
-    const auto loadsWritten = [&](const Instr& instr) {
-      return instr.kind == Instr::Kind::Load && kernel.buffers[instr.buffer].written;
-    };
-    return std::ranges::count(nest.body, Op::Check, &Instr::op) > 0 &&
-           std::ranges::any_of(nest.body, loadsWritten);
+    const bool checks = std::ranges::count(nest.body, Op::Check, &Instr::op) > 0;
+    return std::ranges::any_of(nest.body, [&](const Instr& instr) {
+      return instr.buffer >= 0 && kernel.buffers[instr.buffer].written &&
+             (instr.offset() != kNoValue || (checks && instr.kind == Instr::Kind::Load));
+    });
   });
 }
 
@@ -84,10 +84,10 @@ Autotuner::Autotuner(Gpu& gpu, const Planner& planner, std::span<const Geometry>
     }
   }
 
-  key_ = str("tuning for sm_", gpu.info.architecture, " x ", gpu.info.multiprocessors, '\n',
-             fingerprintOf(planner.plan(geometries)));
+  key_ = str("tuning from a cold cache for sm_", gpu.info.architecture, " x ",
+             gpu.info.multiprocessors, '\n', fingerprintOf(planner.plan(geometries)));
   std::vector<Tuning> tunings(kTunings.begin(), kTunings.end());
-  if (elements < kFewestElements || checksWhatItUpdates(kernel)) {
+  if (elements < kFewestElements * gpu.info.multiprocessors || isUnsafeToRepeat(kernel)) {
     tunings = {Tuning()};
   } else if (const auto known = gpu.toolkit.cache.find(key_)) {
     tunings.resize(1);
@@ -108,37 +108,55 @@ void Autotuner::settle(std::span<void* const> buffers, CUstream stream) {
     return candidate.variant->misaligned(buffers).empty();
   };
   if (isSettled() || !std::ranges::all_of(candidates_, suits)) return;
-  std::vector<std::shared_ptr<void>> copies;
-  std::vector<void*> redirected(buffers.begin(), buffers.end());
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    if (writtenBytes_[i] == 0) continue;
-    redirected[i] = copies.emplace_back(allocate(gpu_.device, writtenBytes_[i])).get();
-    gpu_.driver.check(gpu_.driver.copyBytes(devicePointer(redirected[i]), devicePointer(buffers[i]),
-                                            writtenBytes_[i], stream),
-                      "copying a buffer");
+  Trial trial;
+  try {
+    trial = prepare(buffers, stream);
+  } catch (const std::exception&) {
+    // The call needs none of that memory, and must not fail for the lack of it.
+    candidates_.resize(1);
+    return;
   }
 
   // Rounds interleave the candidates, so that a change of clock speed favours none.
-  constexpr int kRounds = 3;
-  std::vector<float> times(candidates_.size(), INFINITY);
+  constexpr int kRounds = 7;
+  std::vector<std::array<float, kRounds>> samples(candidates_.size());
   for (const Candidate& candidate : candidates_) candidate.variant->load();
   for (int round = 0; round < kRounds; ++round) {
-    for (size_t i = 0; i < times.size(); ++i)
-      times[i] = std::min(times[i], millisecondsOf(*candidates_[i].variant, redirected, stream));
+    for (size_t i = 0; i < samples.size(); ++i)
+      samples[i][round] = millisecondsOf(*candidates_[i].variant, trial, stream);
   }
-  times.front() /= kLeastGain;
-  candidates_ = {candidates_[std::ranges::min_element(times) - times.begin()]};
+  std::vector<float> medians;
+  for (auto& times : samples) {
+    std::ranges::sort(times);
+    medians.push_back(times[kRounds / 2]);
+  }
+  medians.front() = medians.front() / kLeastGain - kLeastMilliseconds;
+  candidates_ = {candidates_[std::ranges::min_element(medians) - medians.begin()]};
   const Tuning& winner = best().tuning;
   gpu_.toolkit.cache.insert(key_, str(winner.batch, ' ', winner.threads, ' ', winner.parts));
 }
 
-float Autotuner::millisecondsOf(const Variant& variant, std::span<void* const> buffers,
-                                CUstream stream) const {
-  constexpr int kRuns = 4;
-  // The device is still busy with this run when the clock starts.
-  variant.run(buffers, stream);
+Autotuner::Trial Autotuner::prepare(std::span<void* const> buffers, CUstream stream) const {
+  Trial trial{.buffers = {buffers.begin(), buffers.end()},
+              .ballast = allocate(gpu_.device, ballastBytes())};
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (writtenBytes_[i] == 0) continue;
+    trial.buffers[i] = trial.copies.emplace_back(allocate(gpu_.device, writtenBytes_[i])).get();
+    gpu_.driver.check(gpu_.driver.copyBytes(devicePointer(trial.buffers[i]),
+                                            devicePointer(buffers[i]), writtenBytes_[i], stream),
+                      "copying a buffer");
+  }
+  return trial;
+}
+
+float Autotuner::millisecondsOf(const Variant& variant, const Trial& trial, CUstream stream) const {
+  // This empties L2. It also keeps the device busy until the host has queued the rest, so the
+  // events do not time the host.
+  gpu_.driver.check(
+      gpu_.driver.setBytes(devicePointer(trial.ballast.get()), 0, ballastBytes(), stream),
+      "flushing the cache");
   const Event start(gpu_.driver, stream);
-  for (int run = 0; run < kRuns; ++run) variant.run(buffers, stream);
+  variant.run(trial.buffers, stream);
   return Event(gpu_.driver, stream).millisecondsSince(start);
 }
 

@@ -29,8 +29,16 @@ class Autotuner {
   void settle(std::span<void* const> buffers, CUstream stream);
 
  private:
-  float millisecondsOf(const Variant& variant, std::span<void* const> buffers,
-                       CUstream stream) const;
+  // The memory that the candidates run on.
+  struct Trial {
+    std::vector<void*> buffers;
+    std::vector<std::shared_ptr<void>> copies = {};
+    std::shared_ptr<void> ballast;
+  };
+
+  int64_t ballastBytes() const { return int64_t{4} * gpu_.info.cacheBytes; }
+  Trial prepare(std::span<void* const> buffers, CUstream stream) const;
+  float millisecondsOf(const Variant& variant, const Trial& trial, CUstream stream) const;
 
   Gpu& gpu_;
   std::string key_;

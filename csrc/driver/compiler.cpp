@@ -1,5 +1,7 @@
 #include "driver/compiler.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <memory>
 
@@ -12,6 +14,8 @@ Compiler::Compiler(Library nvrtc) : library(nvrtc) {
   int major = 0, minor = 0, count = 0;
   check(getVersion(&major, &minor));
   version_ = str(major, '.', minor);
+  // NVRTC opens these by name alone, and some of its wheels do not tell the loader where they are.
+  dlopen((library.folder() / ("libnvrtc-builtins.so." + version_)).c_str(), RTLD_NOW);
   check(countArchitectures(&count));
   architectures_.resize(count);
   check(getArchitectures(architectures_.data()));
@@ -22,6 +26,11 @@ void Compiler::check(nvrtcResult result) const {
 }
 
 std::vector<std::string> Compiler::optionsFor(int architecture, bool fastMath) const {
+  // The first with __grid_constant__.
+  constexpr int kOldest = 70;
+  if (architecture < kOldest)
+    throw Unsupported("its kernels need sm_", kOldest, " or newer, and this GPU is sm_",
+                      architecture);
   const auto newer = std::ranges::upper_bound(architectures_, architecture);
   if (newer == architectures_.begin()) {
     throw Unsupported("NVRTC ", version_, " cannot compile for sm_", architecture);

@@ -5,6 +5,7 @@
 #include "driver/autotune.h"
 #include "driver/host.h"
 #include "support/lru_cache.h"
+#include "support/text.h"
 
 namespace gk::cuda {
 namespace {
@@ -33,12 +34,18 @@ struct Context {
                                      urgency);
   }
 
+  void warnOnce(std::string_view failure) const {
+    if (hasWarned.exchange(true)) return;
+    warn(str("torch_gk keeps the slower, generic code of ", planner.name(), " because ", failure));
+  }
+
   Gpu& gpu;
   Planner planner;
   bool startsGeneric;
   bool autotunes;
   // Held so that they stay loaded for whatever sizes come.
   std::vector<std::shared_ptr<Module>> genericModules = {};
+  mutable std::atomic<bool> hasWarned = false;
 };
 
 class CudaLaunch final : public Launch {
@@ -87,8 +94,13 @@ class CudaLaunch final : public Launch {
     }
     settled_ = aligned_->isCompiled() && (!tuner_ || tuner_->isSettled());
     const VariantPointer best = suiting(buffers);
-    // A graph would replay the generic code for good.
-    return capturing ? best : readyOrGeneric(best);
+    if (context_->startsGeneric && !best->failure().empty()) {
+      context_->warnOnce(best->failure());
+    } else if (capturing) {
+      // A graph would replay the generic code for good.
+      return best;
+    }
+    return readyOrGeneric(best);
   }
 
   VariantPointer suiting(std::span<void* const> buffers) const {
@@ -139,16 +151,15 @@ std::unique_ptr<DeviceKernel> makeKernel(Gpu& gpu, std::shared_ptr<const Kernel>
   const bool autotunes = options.mode == Options::Mode::MaxAutotune ||
                          options.mode == Options::Mode::MaxAutotuneNoCudaGraphs;
   // Timing every new size would make calls wait.
-  const std::shared_ptr<Context> context(
-      new Context{gpu, Planner(std::move(kernel), gpu.info, options),
-                  dynamic && gpu.toolkit.startsGeneric, autotunes && !dynamic});
+  const std::shared_ptr<Context> context(new Context{
+      gpu, Planner(std::move(kernel), gpu.info, options), dynamic, autotunes && !dynamic});
   if (context->startsGeneric) {
     const Planner& planner = context->planner;
-    for (const bool split : {false, true}) {
-      for (const std::string& source : planner.genericSources(split)) {
+    for (const bool longRows : {false, true}) {
+      for (const std::string& source : planner.genericSources(longRows)) {
         context->genericModules.push_back(
             gpu.moduleFor(source, planner.name(), planner.usesFastMath(),
-                          split ? Urgency::Speculative : Urgency::Awaited));
+                          longRows ? Urgency::Speculative : Urgency::Awaited));
       }
     }
   }

@@ -16,22 +16,9 @@ Library openDriver() { return Library({"libcuda.so.1"}); }
 // Importing a CUDA build of torch loads the one that it ships.
 Library openNvrtc() { return Library({"libnvrtc.so.13", "libnvrtc.so.12"}); }
 
-struct EmulatedGpu {
-  explicit EmulatedGpu(const Emulation& emulation)
-      : toolkit(Library({emulation.library}), Library({emulation.library}), emulation.cacheFolder),
-        gpu(toolkit, {}) {
-    toolkit.startsGeneric = emulation.startsGeneric;
-    gpu.info.multiprocessors = emulation.multiprocessors;
-  }
-
-  Toolkit toolkit;
-  Gpu gpu;
-};
-
 struct Devices {
   Gpu& open(Device device) {
     const std::lock_guard lock(mutex);
-    if (emulating != nullptr) return *emulating;
     if (!toolkit) toolkit.emplace(openDriver(), openNvrtc(), DiskCache::defaultFolder());
     return gpus.try_emplace(device.index, *toolkit, device).first->second;
   }
@@ -39,9 +26,6 @@ struct Devices {
   std::mutex mutex;
   std::optional<Toolkit> toolkit;
   std::map<int, Gpu> gpus;
-
-  std::map<Emulation, EmulatedGpu> emulated;
-  Gpu* emulating = nullptr;
 };
 
 Devices& devices() {
@@ -76,17 +60,9 @@ std::vector<std::pair<std::string, std::string>> status() {
           {"cache", DiskCache::defaultFolder().string()}};
 }
 
-void setEmulation(std::optional<Emulation> emulation) {
-  Devices& all = devices();
-  const std::lock_guard lock(all.mutex);
-  all.emulating = nullptr;
-  if (!emulation) return;
-  all.emulating = &all.emulated.try_emplace(*emulation, *emulation).first->second.gpu;
-}
-
-bool isEmulating() {
-  const std::lock_guard lock(devices().mutex);
-  return devices().emulating != nullptr;
+int assumeMultiprocessors(Device device, int count) {
+  if (count < 1) throw BadInput("a GPU cannot have ", count, " multiprocessors");
+  return std::exchange(openGpu(device).info.multiprocessors, count);
 }
 
 }  // namespace cuda

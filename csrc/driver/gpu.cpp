@@ -41,7 +41,8 @@ Gpu::Gpu(Toolkit& toolkit, Device device, size_t moduleLimit)
   info = {.architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
           .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-          .sharedBytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+          .sharedBytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+          .cacheBytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
   driver.check(driver.retainPrimaryContext(&context_, handle), "opening the context");
 }
 

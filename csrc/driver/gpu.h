@@ -23,8 +23,6 @@ struct Toolkit {
   Driver driver;
   Compiler compiler;
   DiskCache cache;
-  // Whether a dynamic kernel runs its generic code while better code compiles.
-  bool startsGeneric = true;
 };
 
 // One device, in the primary context that PyTorch uses too.

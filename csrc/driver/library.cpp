@@ -1,6 +1,7 @@
 #include "driver/library.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include "support/error.h"
 
@@ -14,6 +15,12 @@ Library::Library(const std::vector<std::string>& names) {
     }
   }
   throw Unsupported("cannot load ", join(names, " or "), ": ", dlerror());
+}
+
+std::filesystem::path Library::folder() const {
+  const link_map* loaded = nullptr;
+  if (dlinfo(handle_, RTLD_DI_LINKMAP, &loaded) != 0) return {};
+  return std::filesystem::path(loaded->l_name).parent_path();
 }
 
 void* Library::address(const char* symbol) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ class Library {
   Function* find(const char* symbol) const {
     return reinterpret_cast<Function*>(address(symbol));
   }
+
+  std::filesystem::path folder() const;
 
  private:
   void* address(const char* symbol) const;

@@ -30,7 +30,7 @@ void Module::compileInBackground(Urgency urgency) {
 }
 
 void Module::compile() noexcept {
-  if (compiled_ || !error_.empty()) return;
+  if (compiled_ || failed_) return;
   try {
     Toolkit& toolkit = gpu_.toolkit;
     const auto options = toolkit.compiler.optionsFor(gpu_.info.architecture, fastMath_);
@@ -47,13 +47,14 @@ void Module::compile() noexcept {
     // The next use tries again.
   } catch (const std::exception& error) {
     error_ = error.what();
+    failed_ = true;
   }
 }
 
 CUfunction Module::function() {
   const std::lock_guard lock(mutex_);
   compile();
-  if (!compiled_ && error_.empty()) throw std::bad_alloc();
+  if (!compiled_ && !failed_) throw std::bad_alloc();
   if (!compiled_) throw Unsupported(name_, ": ", error_);
   if (function_ == nullptr) load();
   return function_;

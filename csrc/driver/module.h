@@ -21,6 +21,8 @@ class Module : public std::enable_shared_from_this<Module> {
   void compileInBackground(Urgency urgency);
   // Whether function() will neither wait for the compiler nor report its failure.
   bool isCompiled() const { return compiled_; }
+  // Why it does not compile. Empty until that is known.
+  std::string_view failure() const { return failed_ ? error_ : std::string_view(); }
   // Compiles and loads, as far as that is still to do. Throws Unsupported if it does not compile.
   // Needs a Gpu::Scope.
   CUfunction function();
@@ -38,7 +40,7 @@ class Module : public std::enable_shared_from_this<Module> {
   const std::string source_, name_;
   const bool fastMath_;
   std::optional<Urgency> queued_;
-  std::atomic<bool> compiled_ = false, pinned_ = false;
+  std::atomic<bool> compiled_ = false, failed_ = false, pinned_ = false;
 
   std::mutex mutex_;
   std::string image_, error_;

@@ -17,6 +17,13 @@ Variant::Variant(Gpu& gpu, LaunchPlan plan, bool fastMath, Urgency urgency)
 
 bool Variant::isCompiled() const { return std::ranges::all_of(modules_, &Module::isCompiled); }
 
+std::string_view Variant::failure() const {
+  for (const auto& module : modules_) {
+    if (!module->failure().empty()) return module->failure();
+  }
+  return {};
+}
+
 void Variant::load() const {
   if (loaded_) return;
   const std::lock_guard lock(mutex_);

@@ -18,6 +18,8 @@ class Variant {
   Variant(Gpu& gpu, LaunchPlan plan, bool fastMath, Urgency urgency);
 
   bool isCompiled() const;
+  // Why some module does not compile. Empty until that is known.
+  std::string_view failure() const;
   // Waits for the compiler. Throws Unsupported if that fails. Needs a Gpu::Scope, as does run().
   void load() const;
 

@@ -7,6 +7,7 @@
 
 #include "loops/contraction.h"
 #include "loops/cost.h"
+#include "loops/softmax_sum.h"
 #include "loops/sweeps.h"
 
 namespace gk {
@@ -67,8 +68,12 @@ class Estimate {
     for (const auto& [buffer, bytes] : loaded_) loaded += bytes;
     double workers = machine.workers;
     // Threads share only the axes that no index moves along, a cache line or more each.
-    if (nest_.has(Kind::Scatter)) workers = std::min(workers, geometry_.rows() / machine.lanes);
-    if (const int sweeps = sweepCount(nest_); sweeps > 1) {
+    const auto storesRow = [](const Instr& instr) { return instr.isStore() && !instr.perElement; };
+    if (nest_.has(Kind::Scatter) &&
+        (!machine.hasAtomics || std::ranges::any_of(nest_.body, storesRow)))
+      workers = std::min(workers, geometry_.rows() / machine.lanes);
+    const int sweeps = sweepCount(nest_) - (machine.sumsOnline && hasSoftmaxSum(nest_) ? 1 : 0);
+    if (sweeps > 1) {
       const double rows = std::max(geometry_.rows(), 1.0);
       workers = std::min(workers, rows / lanes);
       if (loaded / rows * lanes > machine.rowCacheBytes) loaded *= sweeps;
@@ -220,7 +225,9 @@ const Machine& machineOf(Device device) {
                                  .operationsPerNanosecond = 400,
                                  .grainNanoseconds = 500,
                                  .rowCacheBytes = 1 << 18,
-                                 .lanes = 32};
+                                 .lanes = 32,
+                                 .hasAtomics = true,
+                                 .sumsOnline = true};
   return device.kind == Device::Kind::Cuda ? kCuda : kCpu;
 }
 

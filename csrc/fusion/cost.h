@@ -19,6 +19,10 @@ struct Machine {
   double rowCacheBytes;
   // How many rows a worker takes together where they lie side by side in memory.
   double lanes;
+  // Whether workers can share the values of a scatter that may meet.
+  bool hasAtomics = false;
+  // Whether a softmax's sum takes no sweep of its own. See loops/softmax_sum.h.
+  bool sumsOnline = false;
 };
 
 const Machine& machineOf(Device device);

@@ -13,8 +13,8 @@ void gk::bindCuda([[maybe_unused]] py::module_& module) {
   py::module_ submodule = module.def_submodule("cuda");
   submodule.def("wait_for_compiles", &cuda::waitForBackground,
                 py::call_guard<py::gil_scoped_release>());
-  py::class_<cuda::Emulation>(submodule, "Emulation")
-      .def(py::init<std::string, std::string, int, bool>());
-  submodule.def("set_emulation", &cuda::setEmulation);
+  submodule.def("assume_multiprocessors", [](int device, int count) {
+    return cuda::assumeMultiprocessors({Device::Kind::Cuda, device}, count);
+  });
 #endif
 }

@@ -133,7 +133,9 @@ class Executor::Frame {
   }
 
   void runSegments(Stack& stack) {
-    registers_.resize(plan_.registerCount);
+    // A capture that failed midway has left its values here.
+    scratch_.clear();
+    registers_.assign(plan_.registerCount, IValue());
     if (plan_.cellCount > 0)
       cells_ = c10::GetAllocator(c10::kCPU)->allocate(prepared_->cellOffsets.back());
     std::ranges::move(stack, registers_.begin());

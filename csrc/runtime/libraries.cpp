@@ -4,19 +4,12 @@
 
 #include "codegen/cpu/loop.h"
 #include "codegen/cpu/multipliers.h"
-#include "driver/devices.h"
 
 namespace gk {
 
 Libraries installedLibraries() {
   const bool hasOneDnn = at::hasMKLDNN() && at::globalContext().userEnabledMkldnn();
-  cpu::Multipliers multipliers = cpu::multipliersOf(cpu::hostTarget().isa);
-  bool isEmulating = false;
-#ifdef GK_WITH_CUDA
-  isEmulating = cuda::isEmulating();
-#endif
-  // The emulator gives CPU tensors to the CUDA back end, which has no contractions or scatters.
-  if (isEmulating) multipliers = {};
+  const cpu::Multipliers multipliers = cpu::multipliersOf(cpu::hostTarget().isa);
   const at::Float32Precision precision =
       at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
   const bool narrowsFloat32 =
@@ -27,7 +20,6 @@ Libraries installedLibraries() {
           .strengths = {.always = !multipliers.fused,
                         .halves = hasOneDnn && multipliers.bfloat16,
                         .float32 = hasOneDnn && narrowsFloat32,
-                        .atScatters = isEmulating,
                         .atInt64 = cpu::hostTarget().isa == cpu::Isa::Avx2},
           .panelBytes = int64_t{sizeof(float)} * kernels.lanes * kernels.tileVectors};
 }

@@ -32,7 +32,8 @@ EagerRules currentEagerRules() {
   return {.defaultFloat = dtypeFromAten(static_cast<int>(c10::get_default_dtype_as_scalartype())),
           .roundsDoublesOnce = c10::convert<c10::Half>(kJustOverATie) > 1,
           .fillsEmpty = at::globalContext().deterministicAlgorithms() &&
-                        at::globalContext().deterministicFillUninitializedMemory()};
+                        at::globalContext().deterministicFillUninitializedMemory(),
+          .isDeterministic = at::globalContext().deterministicAlgorithms()};
 }
 
 Plan compile(Graph graph, const Options& options, Preparation& preparation) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "driver/devices.h"
 #include "plan/describe.h"
 #include "runtime/misfit.h"
 #include "runtime/stopwatch.h"
@@ -18,7 +17,7 @@ constexpr size_t kCachedShapes = 512;
 std::unique_ptr<DeviceKernel> makeKernel(const PlannedKernel& planned, const Options& options) {
   const bool onCpu = planned.device.kind == Device::Kind::Cpu;
 #ifdef GK_WITH_CUDA
-  if (!onCpu || cuda::isEmulating()) return makeCudaKernel(planned.kernel, planned.device, options);
+  if (!onCpu) return makeCudaKernel(planned.kernel, planned.device, options);
 #endif
   if (!onCpu) throw Unsupported("torch_gk was built without CUDA's headers");
   return makeCpuKernel(planned.kernel, options);

@@ -1,6 +1,7 @@
 #pragma once
 
 // The one header that generated kernels include.
+#include "halves.cuh"
 #include "math.cuh"
 #include "team.cuh"
 

@@ -37,6 +37,21 @@ GK_DEVICE void failAssertion(const char* message) {
 
 GK_DEVICE void atomicAdd(float* address, float value) { ::atomicAdd(address, value); }
 GK_DEVICE void atomicAdd(double* address, double value) { ::atomicAdd(address, value); }
+GK_DEVICE void atomicAdd(unsigned* address, unsigned value) { ::atomicAdd(address, value); }
+GK_DEVICE void atomicAdd(unsigned long long* address, unsigned long long value) {
+  ::atomicAdd(address, value);
+}
+
+// Stores `desired` if `expected` is there. Returns what was there.
+template <typename Word>
+GK_DEVICE Word compareAndSwap(Word* address, Word expected, Word desired) {
+  return ::atomicCAS(address, expected, desired);
+}
+
+// Starts to bring the address into L2. It takes no register, and nothing waits for it.
+GK_DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
+}
 
 GK_DEVICE unsigned multiplyHigh(unsigned a, unsigned b) { return __umulhi(a, b); }
 GK_DEVICE unsigned long long multiplyHigh(unsigned long long a, unsigned long long b) {
@@ -95,6 +110,14 @@ GK_DEVICE float widenF16(unsigned short bits) {
   return x;
 }
 
+// a * b + c in both halves of a word. Before sm_80, only a sum or a product alone is rounded once.
+GK_DEVICE unsigned fmaBF16(unsigned a, unsigned b, unsigned c);
+GK_DEVICE unsigned fmaF16(unsigned a, unsigned b, unsigned c) {
+  unsigned pair;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  return pair;
+}
+
 // Each rounds two floats to nearest even, into the two halves of a word.
 GK_DEVICE unsigned roundToF16(float high, float low);
 GK_DEVICE unsigned roundToBF16(float high, float low);
@@ -103,6 +126,12 @@ GK_DEVICE float maximum(float a, float b);
 GK_DEVICE float minimum(float a, float b);
 
 #if __CUDA_ARCH__ >= 800
+
+GK_DEVICE unsigned fmaBF16(unsigned a, unsigned b, unsigned c) {
+  unsigned x;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(x) : "r"(a), "r"(b), "r"(c));
+  return x;
+}
 
 GK_DEVICE unsigned roundToF16(float high, float low) {
   unsigned pair;
@@ -129,6 +158,12 @@ GK_DEVICE float minimum(float a, float b) {
 }
 
 #else
+
+GK_DEVICE unsigned fmaBF16(unsigned a, unsigned b, unsigned c) {
+  const auto high = [](unsigned pair) { return floatFromBits(pair & 0xffff0000U); };
+  return roundToBF16(::fmaf(high(a), high(b), high(c)),
+                     ::fmaf(high(a << 16), high(b << 16), high(c << 16)));
+}
 
 GK_DEVICE unsigned roundToF16(float high, float low) {
   unsigned pair;

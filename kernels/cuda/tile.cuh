@@ -87,6 +87,23 @@ GK_DEVICE Pack<T, kCount> pack(const From (&values)[kCount]) {
   return packed;
 }
 
+// The bits of a compute type, and back.
+template <typename T>
+GK_DEVICE auto wordOf(T x) {
+  if constexpr (kIsReal<T>) {
+    return hardware::bitsOf(x);
+  } else {
+    return wrapping(x);
+  }
+}
+
+template <typename T, typename Word>
+GK_DEVICE T fromWord(Word word) {
+  if constexpr (kSame<T, F32>) return hardware::floatFromBits(word);
+  if constexpr (kSame<T, F64>) return hardware::doubleFromBits(word);
+  return static_cast<T>(word);
+}
+
 // A buffer of Ts. A kReadOnly one is not written while the kernel runs.
 template <typename T, bool kReadOnly>
 struct Buffer {
@@ -122,7 +139,24 @@ struct Buffer {
 
   template <typename Index>
   GK_DEVICE void addAtomically(Index index, T x) const {
-    hardware::atomicAdd(reinterpret_cast<T*>(addressOf(index)), x);
+    hardware::atomicAdd(reinterpret_cast<decltype(wrapping(x))*>(addressOf(index)), wrapping(x));
+  }
+
+  template <typename Index, typename Combine>
+  GK_DEVICE void combineAtomically(Index index, T x, Combine combine) const {
+    using Word = decltype(wordOf(x));
+    Word* address = reinterpret_cast<Word*>(addressOf(index));
+    for (Word seen = *address;;) {
+      const T old = fromWord<T>(seen);
+      const Word found = hardware::compareAndSwap(address, seen, wordOf(combine(old, x)));
+      if (found == seen) return;
+      seen = found;
+    }
+  }
+
+  template <typename Index>
+  GK_DEVICE void prefetch(Index index) const {
+    hardware::prefetch(addressOf(index));
   }
 
   template <typename Index>

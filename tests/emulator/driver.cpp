@@ -1,5 +1,5 @@
-// The CUDA driver's functions for two imaginary H100s whose memory is the host's. It enforces the
-// rules of the real driver that the launcher could break.
+// The driver's devices, modules and launches, for two imaginary H100s whose memory is the host's.
+// It enforces the rules of the real driver that the launcher could break.
 
 #include <cuda.h>
 #include <dlfcn.h>
@@ -18,11 +18,11 @@
 
 #include "emulator/controls.h"
 #include "emulator/grid.h"
-
-#undef cuEventElapsedTime
+#include "emulator/streams.h"
 
 struct CUctx_st {
   int device;
+  std::atomic<bool> active = false;
 };
 
 struct CUfunc_st {
@@ -37,45 +37,28 @@ struct CUmod_st {
   std::deque<CUfunc_st> functions;
 };
 
-struct CUevent_st {
-  float time = 0;
-};
-
-gk::emulator::Controls& gk::emulator::controls() {
-  static Controls instance;
-  return instance;
-}
+using namespace gk::emulator;
 
 namespace {
 
-using gk::emulator::controls;
-
 constexpr int kSharedBytes = 227 * 1024;
 
-std::array<CUctx_st, 2> contexts{{{0}, {1}}};
+std::array<CUctx_st, kDevices> contexts{{{0}, {1}}};
 std::mutex modulesMutex;
 std::list<CUmod_st> modules;
-thread_local std::vector<CUcontext> contextStack;
-thread_local CUstreamCaptureMode captureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-thread_local float deviceClock = 0;
+// Trivial, since PyTorch calls in while the process exits.
+thread_local std::array<CUcontext, 8> contextStack;
+thread_local size_t contextDepth = 0;
 
-CUcontext currentContext() { return contextStack.empty() ? nullptr : contextStack.back(); }
-
-template <typename T>
-CUresult give(T* destination, std::type_identity_t<T> value) {
-  *destination = value;
-  return CUDA_SUCCESS;
-}
-
-CUresult waitForDevice() {
-  ++controls().waits;
-  return controls().capturedStream != nullptr ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
-                                              : CUDA_SUCCESS;
-}
+CUcontext currentContext() { return contextDepth == 0 ? nullptr : contextStack[contextDepth - 1]; }
 
 void* hostAddress(CUdeviceptr pointer) { return reinterpret_cast<void*>(pointer); }
 
 }  // namespace
+
+int gk::emulator::currentDevice() {
+  return currentContext() == nullptr ? 0 : currentContext()->device;
+}
 
 extern "C" {
 
@@ -109,40 +92,44 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       return give(value, 132);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
       return give(value, kSharedBytes);
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+      // Small, so that flushing it takes no time.
+      return give(value, 1 << 16);
     default:
       return CUDA_ERROR_INVALID_VALUE;
   }
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  contexts[device].active = true;
   return give(context, &contexts[device]);
 }
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  *flags = 0;
+  return give(active, contexts[device].active ? 1 : 0);
+}
+
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, currentContext()); }
-CUresult cuCtxSynchronize() { return waitForDevice(); }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
-  if (!contextStack.empty()) contextStack.pop_back();
+  if (contextDepth > 0) --contextDepth;
   return cuCtxPushCurrent(context);
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
-  contextStack.push_back(context);
-  return CUDA_SUCCESS;
+  return give(&contextStack.at(contextDepth++), context);
 }
 
 CUresult cuCtxPopCurrent(CUcontext* context) {
-  if (contextStack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
-  *context = contextStack.back();
-  contextStack.pop_back();
-  return CUDA_SUCCESS;
+  return contextDepth == 0 ? CUDA_ERROR_INVALID_CONTEXT
+                           : give(context, contextStack[--contextDepth]);
 }
 
 // The image is a shared object after its length.
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   if (currentContext() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  if (controls().capturedStream != nullptr && captureMode != CU_STREAM_CAPTURE_MODE_RELAXED) {
-    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-  }
+  if (const CUresult refusal = checkUnsafeCall()) return refusal;
   std::streamsize bytes = 0;
   std::memcpy(&bytes, image, sizeof(bytes));
   std::string path = std::filesystem::temp_directory_path() / "gk-module-XXXXXX";
@@ -166,7 +153,7 @@ CUresult cuModuleUnload(CUmodule module) {
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  const auto* entry = static_cast<const gk::emulator::Entry*>(dlsym(module->library, name));
+  const auto* entry = static_cast<const Entry*>(dlsym(module->library, name));
   if (entry == nullptr) return CUDA_ERROR_NOT_FOUND;
   return give(function, &module->functions.emplace_back(CUfunc_st{entry, module->context}));
 }
@@ -180,7 +167,8 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, unsigned gridZ,
                         unsigned blockX, unsigned blockY, unsigned blockZ, unsigned sharedBytes,
                         CUstream stream, void** parameters, void** extra) {
-  if (function->context != currentContext()) return CUDA_ERROR_INVALID_HANDLE;
+  if (function->context != currentContext() || deviceOf(stream) != currentDevice())
+    return CUDA_ERROR_INVALID_HANDLE;
   const bool flat =
       gridY * gridZ * blockY * blockZ == 1 && gridX > 0 && blockX > 0 && blockX % 32 == 0;
   if (!flat || extra != nullptr || sharedBytes > function->sharedLimit ||
@@ -188,46 +176,31 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, uns
     return CUDA_ERROR_INVALID_VALUE;
   }
   ++controls().launches;
-  controls().lastStream = stream;
-  controls().lastDevice = function->context->device;
-  deviceClock += blockX == controls().fastBlockSize ? 1 : 2;
-  return runGrid(*function->entry, parameters[0], static_cast<int>(gridX), static_cast<int>(blockX),
-                 static_cast<int>(sharedBytes));
-}
-
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
-  return give(status, stream == controls().capturedStream ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                                                          : CU_STREAM_CAPTURE_STATUS_NONE);
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  return give(mode, std::exchange(captureMode, *mode));
+  controls().lastStream = reinterpret_cast<intptr_t>(stream);
+  controls().lastDevice = currentDevice();
+  const Entry* entry = function->entry;
+  const char* bytes = static_cast<const char*>(parameters[0]);
+  return enqueue(stream, [=, arguments = std::vector(bytes, bytes + entry->argumentBytes)] {
+    spend(std::cmp_equal(blockX, controls().fastBlockSize.load()) ? 1 : 2);
+    return runGrid(*entry, arguments.data(), static_cast<int>(gridX), static_cast<int>(blockX),
+                   static_cast<int>(sharedBytes));
+  });
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr destination, unsigned char byte, size_t count,
-                         CUstream /*stream*/) {
-  std::memset(hostAddress(destination), byte, count);
-  return CUDA_SUCCESS;
+                         CUstream stream) {
+  return enqueue(stream, [=] {
+    std::memset(hostAddress(destination), byte, count);
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr destination, CUdeviceptr source, size_t count,
-                           CUstream /*stream*/) {
-  std::memcpy(hostAddress(destination), hostAddress(source), count);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) { return give(event, new CUevent_st); }
-CUresult cuEventRecord(CUevent event, CUstream /*stream*/) {
-  return give(&event->time, deviceClock);
-}
-CUresult cuEventSynchronize(CUevent /*event*/) { return waitForDevice(); }
-CUresult cuEventElapsedTime(float* time, CUevent start, CUevent end) {
-  return give(time, end->time - start->time);
-}
-
-CUresult cuEventDestroy(CUevent event) {
-  delete event;
-  return CUDA_SUCCESS;
+                           CUstream stream) {
+  return enqueue(stream, [=] {
+    std::memmove(hostAddress(destination), hostAddress(source), count);
+    return CUDA_SUCCESS;
+  });
 }
 
 }  // extern "C"

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <deque>
 #include <memory>
 #include <numeric>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "emulator/controls.h"
@@ -163,7 +165,11 @@ const Services Grid::kServices{
     .sharedMemory = [] { return current().shared_.data(); },
     .syncBlock = [] { current().pause(State::AtBarrier); },
     .shuffle = shuffle,
-    .failAssertion = [] { current().result_ = CUDA_ERROR_ASSERT; },
+    .failAssertion =
+        [](const char* message) {
+          if (std::exchange(current().result_, CUDA_ERROR_ASSERT) != CUDA_ERROR_ASSERT)
+            std::fprintf(stderr, "Assertion `%s` failed.\n", message);
+        },
     .failAlignment = [] { current().result_ = CUDA_ERROR_MISALIGNED_ADDRESS; },
 };
 

@@ -16,7 +16,7 @@
                                    gk::hardware::services = services;                            \
                                    kernel(*static_cast<const Arguments*>(bytes));                \
                                  },                                                              \
-                                 threads};                                                       \
+                                 threads, sizeof(Arguments)};                                    \
   static void kernel(const Arguments& arguments)
 
 #define GK_UNARY(name)  \
@@ -33,6 +33,7 @@ GK_UNARY(log1p) GK_UNARY(erf) GK_UNARY(erfc) GK_UNARY(lgamma) GK_UNARY(sin) GK_U
 GK_UNARY(tan) GK_UNARY(asin) GK_UNARY(acos) GK_UNARY(atan) GK_UNARY(sinh) GK_UNARY(cosh)
 GK_UNARY(tanh) GK_UNARY(asinh) GK_UNARY(acosh) GK_UNARY(atanh)
 GK_BINARY(copysign) GK_BINARY(fmod) GK_BINARY(pow) GK_BINARY(atan2) GK_BINARY(hypot)
+GK_BINARY(fmin)
 float fmaf(float, float, float);
 double fma(double, double, double);
 }
@@ -52,12 +53,22 @@ inline int block() { return services->block(); }
 inline char* sharedMemory() { return services->sharedMemory(); }
 inline void syncBlock() { services->syncBlock(); }
 inline unsigned shuffle(unsigned word, int source) { return services->shuffle(word, source); }
-inline void failAssertion(const char* /*message*/) { services->failAssertion(); }
+inline void failAssertion(const char* message) { services->failAssertion(message); }
 
-template <typename Real>
-void atomicAdd(Real* address, Real value) {
+template <typename T>
+void atomicAdd(T* address, T value) {
   *address += value;
 }
+
+template <typename Word>
+Word compareAndSwap(Word* address, Word expected, Word desired) {
+  const Word found = *address;
+  if (found == expected) *address = desired;
+  return found;
+}
+
+// It reads, so that AddressSanitizer checks the address.
+inline void prefetch(const void* address) { (void)*static_cast<const volatile char*>(address); }
 
 inline unsigned multiplyHigh(unsigned a, unsigned b) { return 1ULL * a * b >> 32; }
 inline unsigned long long multiplyHigh(unsigned long long a, unsigned long long b) {
@@ -110,6 +121,16 @@ inline unsigned roundToF16(float high, float low) {
 }
 inline unsigned roundToBF16(float high, float low) {
   return roundToBF16(high) << 16 | roundToBF16(low);
+}
+
+inline unsigned fmaF16(unsigned a, unsigned b, unsigned c) {
+  return roundToF16(fmaf(widenF16(a >> 16), widenF16(b >> 16), widenF16(c >> 16)),
+                    fmaf(widenF16(a), widenF16(b), widenF16(c)));
+}
+inline unsigned fmaBF16(unsigned a, unsigned b, unsigned c) {
+  const auto high = [](unsigned pair) { return floatFromBits(pair & 0xffff0000U); };
+  return roundToBF16(fmaf(high(a), high(b), high(c)),
+                     fmaf(high(a << 16), high(b << 16), high(c << 16)));
 }
 
 inline float maximum(float a, float b) { return a != a || a > b ? a : b; }

@@ -13,6 +13,7 @@
 #include <map>
 #include <sstream>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "emulator/controls.h"
@@ -121,9 +122,10 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int /*optionCount*/,
                                 const char* const* /*options*/) {
-  controls().holdCompiles.wait(true);
+  while (controls().holdCompiles != 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   ++controls().compiles;
-  if (controls().failCompiles) program->files["kernel.cpp"] = "#error the test asked for this\n";
+  if (controls().failCompiles != 0)
+    program->files["kernel.cpp"] = "#error the test asked for this\n";
   std::string name = fs::temp_directory_path() / "gk-nvrtc-XXXXXX";
   const fs::path folder = mkdtemp(name.data());
   for (const auto& [file, text] : program->files) std::ofstream(folder / file) << text;
@@ -150,6 +152,15 @@ nvrtcResult nvrtcGetPTXSize(nvrtcProgram /*program*/, size_t* /*size*/) {
   return NVRTC_ERROR_INVALID_PROGRAM;
 }
 nvrtcResult nvrtcGetPTX(nvrtcProgram /*program*/, char* /*ptx*/) {
+  return NVRTC_ERROR_INVALID_PROGRAM;
+}
+
+// PyTorch links to these two.
+nvrtcResult nvrtcAddNameExpression(nvrtcProgram /*program*/, const char* const /*expression*/) {
+  return NVRTC_ERROR_INVALID_PROGRAM;
+}
+nvrtcResult nvrtcGetLoweredName(nvrtcProgram /*program*/, const char* const /*expression*/,
+                                const char** /*name*/) {
   return NVRTC_ERROR_INVALID_PROGRAM;
 }
 

@@ -9,7 +9,7 @@ struct Services {
   char* (*sharedMemory)();
   void (*syncBlock)();
   unsigned (*shuffle)(unsigned word, int source);
-  void (*failAssertion)();
+  void (*failAssertion)(const char* message);
   void (*failAlignment)();
 };
 
@@ -17,6 +17,7 @@ struct Services {
 struct Entry {
   void (*run)(const Services* services, const void* arguments);
   int maxThreads;
+  int argumentBytes;
 };
 
 }  // namespace gk::emulator

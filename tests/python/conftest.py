@@ -5,6 +5,7 @@ import os
 # Test processes share the cores, so idle OpenMP threads must not spin. torch reads this on import.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+import cuda_support
 import oracle
 import pytest
 import torch
@@ -39,6 +40,12 @@ def pytest_terminal_summary(terminalreporter):
     for report in terminalreporter.getreports(""):
         total.update(dict(report.user_properties).get("tally", {}))
     terminalreporter.write_line(oracle.summary(total))
+
+
+@pytest.fixture(params=[1, 132], ids="{}sm".format)
+def multiprocessors(request):
+    with cuda_support.assuming_multiprocessors(request.param):
+        yield request.param
 
 
 @pytest.fixture

@@ -148,15 +148,15 @@ def make_input(shape, dtype, order, step, offset, values, seed, trains):
     for dim in reversed(order):
         strides[dim], length = length, length * max(shape[dim], 1)
     generator = torch.Generator().manual_seed(seed)
-    data = torch.randn(offset + length, generator=generator) * 2
+    data = torch.randn(offset + length, generator=generator, device="cpu") * 2
     if not dtype.is_floating_point:
         data = (data * (1000 if "large" in values else 2)).long()
     elif "dyadic" in values:
         data = (data * 2).round() / 2
     if dtype.is_floating_point and "special" in values:
-        places = torch.randint(len(data), (len(SPECIAL_VALUES),), generator=generator)
-        data[places] = torch.tensor(SPECIAL_VALUES)
-    data = data.to(dtype).as_strided(shape, strides, offset)
+        places = torch.randint(len(data), (len(SPECIAL_VALUES),), generator=generator, device="cpu")
+        data[places] = data.new_tensor(SPECIAL_VALUES)
+    data = data.to(torch.get_default_device(), dtype).as_strided(shape, strides, offset)
     return data.requires_grad_(trains and dtype.is_floating_point)
 
 

@@ -74,7 +74,7 @@ def _gradients(outputs, inputs):
     if not roots or not leaves:
         return []
     with _disable_current_modes():
-        seeds = [(torch.arange(x.numel()) % 7 / 4 - 0.625).to(x.dtype).view(x.shape) for x in roots]
+        seeds = [(torch.arange(x.numel()) % 7 / 4 - 0.625).to(x).view(x.shape) for x in roots]
     return list(torch.autograd.grad(roots, leaves, seeds, materialize_grads=True))
 
 

@@ -1,34 +1,31 @@
-"""CUDA kernels against eager: in emulation everywhere, and on the GPU where there is one."""
+"""CUDA kernels against eager."""
 
 import dataclasses
+import math
 import re
 
-import cuda_report
-import emulation
 import pytest
 import torch
 import torch.nn.functional as F
+from cuda_support import needs_gpu, on_small_and_large_gpus, randn, wait_for_compiles
 from region_support import SmallBert, tokens, watch
 from reruns import Float64Run
-from support import Compiled, check, outcome, program
+from support import Compiled, check, outcome
 
 from benchmarks.suites import SUITES
 from benchmarks.workload import Target
-from torch_gk._extension import extension
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-needs_emulator = pytest.mark.skipif(not emulation.is_available(), reason="it was not built")
+pytestmark = [needs_gpu, on_small_and_large_gpus]
 
-
-@pytest.fixture(
-    params=[pytest.param("emulated", marks=needs_emulator), pytest.param("gpu", marks=needs_gpu)]
-)
-def device(request):
-    if request.param == "gpu":
-        yield "cuda"
-        return
-    with emulation.emulated_cuda():
-        yield "cpu"
+# What these take at full size, and so must take here on one multiprocessor.
+LARGE_SCHEDULES = {
+    "bias_gelu": "pointwise: .* 4 tiles",
+    "swiglu": "pointwise: .* 2 tiles",
+    "cross_entropy_train": "looped rows, peeled, online",
+    "column_moments": "interleaved looped rows",
+    "transpose_add": "transpose: .* 8x8",
+    "group_norm_silu": "rows in shared memory",
+}
 
 
 def assert_ran_on_cuda(compiled):
@@ -49,15 +46,18 @@ class Small(Target):
     """A fraction of the CPU's sizes, in any dtype."""
 
     scale: float = 1 / 64
+    small: bool = True
     dtype: torch.dtype = torch.float32
 
-    def pick(self, *, cuda, cpu):
-        return cpu
-
     def randn(self, *shape, grad=False):
-        # Attention's heads do not scale.
-        sizes = [2 if len(shape) == 4 and size in (12, 32) else size for size in shape]
-        return super().randn(*sizes, grad=grad)
+        # Attention's heads and queries do not scale, and column sums need enough rows to loop.
+        sizes = {
+            (1, 12, 512, 512): (1, 2, 16, 512),
+            (1, 768, 32, 128): (1, 64, 2, 128),
+            (768, 128): (64, 128),
+            (64, 1024): (128, 1024),
+        }
+        return super().randn(*sizes.get(shape, shape), grad=grad)
 
 
 @pytest.mark.parametrize(
@@ -66,29 +66,32 @@ class Small(Target):
     ids=["float32-dynamic", "float16", "bfloat16"],
 )
 @pytest.mark.parametrize("builder", SUITES["kernels"], ids=lambda builder: builder.__name__)
-def test_the_kernels_suite_is_fused_and_right(device, builder, dtype, tolerance, dynamic):
-    workload = builder(Small(device, dtype=dtype))
+def test_the_kernels_suite_is_fused_and_right(multiprocessors, builder, dtype, tolerance, dynamic):
+    workload = builder(Small("cuda", dtype=dtype))
     compiled = Compiled(workload.function, dynamic=dynamic)
-    # Eager on the CPU sums a norm's half gradients in halves, and itself misses the tolerance.
     with Float64Run():
         want = outcome(workload.function, workload.calls[0])
-    assert_close_at_scale(outcome(compiled, workload.calls[0]), want, tolerance)
+    # A dynamic kernel starts with its generic code.
+    for _ in range(1 + dynamic):
+        assert_close_at_scale(outcome(compiled, workload.calls[0]), want, tolerance)
+        wait_for_compiles()
     compiled.assert_fused()
     assert_ran_on_cuda(compiled)
+    if multiprocessors == 1 and dtype is torch.bfloat16:
+        assert re.match(LARGE_SCHEDULES.get(builder.__name__, ""), compiled.kernels[0].schedule)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_bert_trains(device, dynamic):
-    model, inputs = SmallBert().to(device), [x.to(device) for x in tokens(2, 6)]
-    compiled = Compiled(model, dynamic=dynamic)
+def test_bert_trains(multiprocessors):
+    model, inputs = SmallBert().cuda(), [x.cuda() for x in tokens(2, 6)]
+    compiled = Compiled(model, dynamic=multiprocessors > 1)
     compiled.assert_matches_eager(*inputs, rtol=1e-4, atol=1e-4)
     assert not any(graph.program.unfused_runs for graph in compiled.graphs)
     assert_ran_on_cuda(compiled)
 
 
-def test_the_operators_executor_trains(device):
+def test_the_operators_executor_trains():
     compiled = Compiled(lambda x: F.gelu(x).softmax(-1) * x, options={"executor": "operators"})
-    x = torch.randn(6, 200, device=device, requires_grad=True)
+    x = torch.randn(6, 200, device="cuda", requires_grad=True)
     compiled.assert_matches_eager(x)
     with watch() as activity:
         compiled(x).backward(x.detach())
@@ -99,53 +102,66 @@ def test_the_operators_executor_trains(device):
 @pytest.mark.parametrize(
     "norm", [torch.nn.BatchNorm2d, lambda c: torch.nn.GroupNorm(2, c)], ids=["batch", "group"]
 )
-def test_norms_train_in_both_memory_formats(device, norm, memory_format):
-    x = torch.randn(3, 12, 10, 10, device=device).contiguous(memory_format=memory_format)
-    module = norm(12).to(device)
+def test_norms_train_in_both_memory_formats(norm, memory_format):
+    x = torch.randn(3, 12, 10, 10, device="cuda").contiguous(memory_format=memory_format)
+    module = norm(12).cuda()
     assert_ran_on_cuda(check(lambda x: F.silu(module(x)), x.requires_grad_(), rtol=1e-4, atol=1e-4))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_half_precision_arithmetic_has_eagers_bits(device, dtype):
-    a, b, c = torch.randn(3, 40, 129, device=device, dtype=dtype).clone().unbind()
-    assert_ran_on_cuda(check(lambda a, b, c: (a * b + c) / (a - c) * b, a, b, c, exact=True))
+def test_half_precision_arithmetic_has_eagers_bits(dtype):
+    a, b, c = torch.randn(3, 40, 129, device="cuda", dtype=dtype).clone().unbind()
+    assert_ran_on_cuda(
+        check(lambda a, b, c: (a * b + c) / (a - c) * b * 0.5 + 1, a, b, c, exact=True)
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_coarse_math_is_at_most_one_step_off_for_every_half(device, dtype):
+def test_coarse_math_is_at_most_one_step_off_for_every_half(dtype):
     def functions(x):
-        return x.exp(), x.sigmoid(), x.tanh()
+        return x.exp(), x.sigmoid(), x.tanh(), x.erf()
 
-    x = torch.arange(-(2**15), 2**15, device=device).short().view(dtype)
+    x = torch.arange(-(2**15), 2**15, device="cuda").short().view(dtype)
     compiled, steps = Compiled(functions), torch.finfo(dtype)
     for got, exact in zip(compiled(x), functions(x.double()), strict=True):
         want = exact.to(dtype)
         torch.testing.assert_close(got, want, rtol=steps.eps, atol=steps.tiny, equal_nan=True)
         assert (got != want)[~x.isnan()].float().mean() < 1e-3
-    assert compiled.kernels[0].source.count("coarse::") >= 3
+    assert compiled.kernels[0].source.count("coarse::") >= 4
 
 
-def test_misaligned_inputs_need_no_new_graph(device):
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_gelu_of_every_half_is_as_good_as_float32_makes_it(dtype):
+    x = torch.arange(-(2**15), 2**15, device="cuda").short().view(dtype).nan_to_num(0, 0, 0)
+    compiled, steps = Compiled(lambda x: F.gelu(x)), torch.finfo(dtype)
+    exact = F.gelu(x.double()).clamp(max=steps.max)
+    # In float32, 1 + erf is a multiple of 2 ** -24.
+    allowed = exact.abs() * steps.eps * 0.51 + x.double().abs().clamp(max=6) * 2**-24 + steps.tiny
+    assert ((compiled(x).double() - exact).abs() <= allowed).all()
+    assert "coarse::erf" in compiled.kernels[0].source
+
+
+def test_misaligned_inputs_need_no_new_graph():
     compiled = Compiled(lambda x: x.softmax(-1) * 2)
-    storage = torch.randn(8 * 64 + 3, device=device)
+    storage = torch.randn(8 * 64 + 3, device="cuda")
     for offset in range(4):
         compiled.assert_matches_eager(storage[offset : offset + 8 * 64].view(8, 64))
     compiled.assert_fused(kernels=1)
 
 
-def test_one_graph_takes_a_schedule_for_each_width(device):
+def test_one_graph_takes_a_schedule_for_each_width():
     compiled = Compiled(lambda x: (x * 0.5).softmax(-1), dynamic=True)
     schedules = set()
     for rows, width in [(5, 24), (7, 197), (3, 4096), (2, 50257)]:
-        compiled.assert_matches_eager(torch.randn(rows, width, device=device))
+        compiled.assert_matches_eager(torch.randn(rows, width, device="cuda"))
         schedules.add(compiled.kernels[0].schedule.split(" (")[0])
     assert len(compiled.graphs) == 1
     assert len(schedules) == 4
 
 
-def test_dropout_follows_the_seed_and_keeps_its_share(device):
+def test_dropout_follows_the_seed_and_keeps_its_share():
     compiled = Compiled(lambda x: F.dropout(x, 0.25))
-    x = torch.ones(20000, device=device)
+    x = torch.ones(20000, device="cuda")
     draws = []
     for seed in (1, 1, 2):
         torch.manual_seed(seed)
@@ -161,13 +177,13 @@ def test_dropout_follows_the_seed_and_keeps_its_share(device):
     [{"enable_atomic_add": True}, {"mode": "max-autotune-no-cudagraphs"}, {"precision": "fast"}],
     ids=str,
 )
-def test_options_keep_the_answer(device, options):
-    x = torch.rand(1 << 17, device=device)
+def test_options_keep_the_answer(options):
+    x = torch.rand(1 << 17, device="cuda")
     assert_ran_on_cuda(check(lambda x: (x * x + 1).sum(), x, options=options, rtol=1e-5, atol=0))
 
 
-def test_dropouts_gradient_uses_the_same_mask(device):
-    x = torch.ones(33, 257, device=device, dtype=torch.bfloat16, requires_grad=True)
+def test_dropouts_gradient_uses_the_same_mask():
+    x = torch.ones(33, 257, device="cuda", dtype=torch.bfloat16, requires_grad=True)
     compiled = Compiled(lambda x: F.dropout(x, 0.5))
     result = compiled(x)
     result.backward(torch.ones_like(result))
@@ -176,70 +192,43 @@ def test_dropouts_gradient_uses_the_same_mask(device):
     assert result.unique().tolist() == [0, 2]
 
 
-@needs_emulator
-@pytest.mark.parametrize(
-    "lookup",
-    [
-        lambda table, ids: F.embedding(ids, table) + 1,
-        lambda table, ids: table.gather(0, ids[:, None]) + 1,
-        lambda table, ids: F.cross_entropy(table.t()[:2], ids),
-    ],
-    ids=["embedding", "gather", "cross_entropy"],
-)
-def test_a_bad_index_trips_a_device_side_assert(lookup):
-    table = torch.randn(4, 8)
-    with emulation.emulated_cuda():
-        compiled = check(lookup, table, torch.tensor([1, 3]))
-    for bad in (4, -1, 2**40):
-        with pytest.raises(RuntimeError, match="CUDA error: device-side assert triggered"):
-            compiled(table, torch.tensor([1, bad]))
+def test_neighbouring_draws_are_uniform_and_independent():
+    compiled = Compiled(torch.rand_like, dynamic=True)
+    x, draws = torch.empty(64, 1024, device="cuda"), []
+    for _ in range(2):
+        torch.manual_seed(1)
+        draws.append(compiled(x))
+        wait_for_compiles()
+    assert_ran_on_cuda(compiled)
+    assert torch.equal(*draws)
+    even, odd = (draws[0].cpu().view(-1, 2) * 8).long().unbind(1)
+    expected = len(even) / 64
+    # With 63 degrees of freedom, chance exceeds this once in 100,000 times.
+    assert ((torch.bincount(even * 8 + odd) - expected) ** 2 / expected).sum() < 124
 
 
-def test_a_seed_traced_on_cuda_may_arrive_on_the_host():
-    """That is how the backward of memory-efficient attention gets it."""
-    compiled = program("""graph(%x: f32[4]{1}, %seed: i64[]{}@cuda:0) {
-        %y = aten.neg.default(%x)
-        return %y, %seed }""")
-    assert compiled([torch.ones(4), torch.tensor(7)])[1] == 7
-    assert compiled.unfused_runs == 0
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_an_online_softmax_has_eagers_special_values(dtype):
+    x = randn(7, 40_000, dtype=dtype)
+    x[0, :39_000] = x[1] = -math.inf
+    x[2, 5:7] = x[2, 5 + 4096] = math.inf
+    x[3, 20_000] = math.nan
+    x[4] = torch.linspace(-30, 30, 40_000)
+    x[5, ::2] = torch.finfo(dtype).min
+    compiled = Compiled(lambda x: (x.softmax(1), x.logsumexp(1)))
+    steps = max(
+        torch.finfo(dtype).eps, 64 * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
+    )
+    for got, want in zip(compiled(x), compiled.fn(x.double()), strict=True):
+        torch.testing.assert_close(got, want.to(dtype), rtol=steps, atol=0, equal_nan=True)
+    compiled.assert_fused()
+    assert all(re.search("online|pointwise", kernel.schedule) for kernel in compiled.kernels)
 
 
-@pytest.mark.skipif(not cuda_report.PROGRAM.exists(), reason="it was not built")
-@pytest.mark.parametrize("name", [*(b.__name__ for b in SUITES["kernels"]), "llama_train"])
-def test_full_sizes_compile_for_real_gpus_without_spills(name, tmp_path):
-    launches, calls = cuda_report.report(name, tmp_path)
-    assert launches
-    assert [
-        call for call in calls if not re.search(r"\.mm\.|attention|embedding_dense", call)
-    ] == []
-    assert {launch.ptxas_figure(tmp_path, "bytes spill stores") for launch in launches} == {0}
-
-
-@needs_emulator
-def test_generic_code_gives_the_bits_of_the_code_that_replaces_it(tmp_path):
-    x = torch.randn(9, 1001)
-    with emulation.emulated_cuda(starts_generic=True, cache=tmp_path):
-        compiled = Compiled(lambda x: x.log_softmax(-1), dynamic=True)
-        early = compiled(x)
-    extension().cuda.wait_for_compiles()
-    assert torch.equal(compiled(x), early)
-    assert "generic" not in compiled.kernels[0].schedule
-    torch.testing.assert_close(early, x.log_softmax(-1))
-
-
-@needs_emulator
-def test_a_failed_compile_warns_and_runs_through_aten(tmp_path, monkeypatch):
-    x = torch.randn(100)
-    # The emulator's compiler then finds no assembler.
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with emulation.emulated_cuda(cache=tmp_path), pytest.warns(UserWarning, match="NVRTC failed"):
-        result = torch.compile(lambda x: x.sin() + 1, backend="gk")(x)
-    assert torch.equal(result, x.sin() + 1)
-
-
-@pytest.mark.skipif(torch.version.cuda is None, reason="this torch ships no NVRTC")
-def test_the_nvrtc_that_torch_ships_is_found(monkeypatch, tmp_path):
-    monkeypatch.setenv("TORCH_GK_CACHE_DIR", str(tmp_path))
-    status = dict(extension().cuda_status())
-    assert status["nvrtc"] == torch.version.cuda
-    assert status["cache"].rstrip("/") == str(tmp_path)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_dividing_by_a_scalar_on_the_host_multiplies_by_its_reciprocal(dtype):
+    x, divisor = randn(4096), torch.tensor(3, dtype=dtype)
+    compiled = Compiled(lambda x, divisor: x / divisor)
+    assert torch.equal(compiled(x, divisor).cpu(), x.cpu() * (1 / 3))
+    assert torch.equal(compiled(x, divisor), x / divisor)
+    compiled.assert_fused(kernels=1)

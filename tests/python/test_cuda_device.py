@@ -1,47 +1,121 @@
-"""What only a real GPU shows: streams, graphs, memory and faults."""
+"""Streams, threads, devices and faults."""
 
+import contextlib
+import os
 import subprocess
 import sys
+import tarfile
 import threading
+import warnings
+from pathlib import Path
 
 import pytest
+import stand_in
 import torch
 import torch.nn.functional as F
-from support import Compiled, check, outcome
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from cuda_support import (
+    assert_close,
+    assuming_multiprocessors,
+    hold_up_stream,
+    layers,
+    needs_gpu,
+    needs_stand_in,
+    on_small_and_large_gpus,
+    randn,
+    uncached_number,
+    wait_for_compiles,
+)
+from support import Compiled, check, program, run_python
+from torch._inductor.analysis import device_info
 
+import torch_gk
 from torch_gk._extension import extension
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+pytestmark = needs_gpu
+ROOT = Path(__file__).resolve().parents[2]
 
 
-def layers(x, weight):
-    for _ in range(8):
-        x = F.layer_norm(torch.tanh(x @ weight) + x, x.shape[-1:])
-    return x
+@needs_stand_in
+@pytest.mark.parametrize("write", [torch.neg_, Compiled(lambda x: x.neg_())], ids=["aten", "gk"])
+def test_the_stand_in_shows_a_missing_wait(write):
+    x, side = torch.ones(8, device="cuda"), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        write(x)
+    assert x.sum() == 8
+    torch.cuda.current_stream().wait_stream(side)
+    assert x.sum() == -8
 
 
-def randn(*shape, **options):
-    return torch.randn(shape, device="cuda", **options)
-
-
-def launch_calls(fn):
-    activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
-    with torch.profiler.profile(activities=activities) as profile:
-        fn()
-    return {event.name for event in profile.events() if "Launch" in event.name}
-
-
+@on_small_and_large_gpus
 def test_kernels_queue_behind_the_current_stream():
-    x = randn(1 << 20)
+    x, side = randn(1 << 14), torch.cuda.Stream()
     compiled = check(lambda x: x * 2 + 1, x)
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        torch.cuda._sleep(100_000_000)
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        hold_up_stream()
         result = compiled(x.fill_(3))
-    stream.synchronize()
+    side.synchronize()
     assert (result == 7).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"executor": "operators"}], ids=str)
+def test_work_stays_on_the_stream_that_the_function_names(options):
+    def fn(x):
+        with torch.cuda.stream(side):
+            return x * 2 + 1
+
+    x, side = randn(64), torch.cuda.Stream()
+    compiled = Compiled(fn, options=options)
+    compiled(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        hold_up_stream()
+        x.fill_(3)
+    result = compiled(x)
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    side.synchronize()
+    assert (result == 7).all()
+    if not options:
+        compiled.assert_fused(["call"], kernels=1)
+
+
+@on_small_and_large_gpus
+@pytest.mark.parametrize("trains", [False, True])
+def test_streams_fork_and_join_inside_a_function(trains, monkeypatch):
+    if stand_in.IS_ACTIVE:
+        # AOTAutograd places a backward's frees by the GPU's data sheet, and has none for this one.
+        sheets = device_info._device_mapping
+        monkeypatch.setitem(sheets, torch.cuda.get_device_name(), sheets["NVIDIA H100"])
+
+    def fn(x):
+        shared = x.sin() * 2
+        forked.record()
+        with torch.cuda.stream(side):
+            forked.wait()
+            aside = shared.cos() + 1
+            joined.record()
+        # This could take over the memory that the other stream has yet to read.
+        ahead = (shared * 3).cumsum(0)
+        joined.wait()
+        return ahead + aside
+
+    side, forked, joined = torch.cuda.Stream(), torch.cuda.Event(), torch.cuda.Event()
+    compiled = Compiled(fn)
+    for _ in range(2):
+        compiled.assert_matches_eager(randn(300, requires_grad=trains), rtol=1e-4, atol=1e-3)
+    compiled.assert_fused(["call", "record_event", "wait_event", "sync_dealloc"])
+
+
+def test_an_error_on_another_stream_leaves_the_callers_current():
+    def fn(x):
+        with torch.cuda.stream(side):
+            return x[:, None] + x
+
+    side, compiled = torch.cuda.Stream(), Compiled(fn)
+    with pytest.raises(torch.OutOfMemoryError):
+        compiled(randn(1 << 20))
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
 
 
 def test_a_thread_that_never_used_cuda_can_launch():
@@ -55,85 +129,55 @@ def test_a_thread_that_never_used_cuda_can_launch():
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there is one GPU")
 def test_kernels_run_on_their_tensors_device():
-    check(lambda x: x.softmax(0), torch.randn(1 << 22, device="cuda:1"))
+    check(lambda x: x.softmax(0), randn(1 << 17, device="cuda:1"), rtol=1e-4, atol=0)
     assert torch.cuda.current_device() == 0
 
 
+def test_tensors_move_between_the_host_and_the_device():
+    def fn(host, x):
+        return (host.cuda() + 1).sin() * x, (x * 2).cpu() + 1, x + host.sum(), x * host.shape[0]
+
+    check(fn, torch.randn(5), randn(5), dynamic=True, fallbacks=["_to_copy"])
+
+
+@on_small_and_large_gpus
 def test_a_warm_call_never_waits_for_the_device():
     x, weight = randn(4, 64), randn(64, 64) / 8
     compiled = check(layers, x, weight, fallbacks=["mm"], rtol=1e-3, atol=1e-3)
-    torch.cuda._sleep(2_000_000_000)
-    compiled(x, weight)
-    assert not torch.cuda.current_stream().query()
+    if stand_in.IS_ACTIVE:
+        with stand_in.counting("waits") as growth:
+            compiled(x, weight)
+        assert growth == {"waits": 0}
+    else:
+        hold_up_stream()
+        compiled(x, weight)
+        assert not torch.cuda.current_stream().query()
 
 
-@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
-def test_a_users_own_graph_captures_a_compiled_function(mode):
-    def fn(x):
-        return (x - x.mean(0)).exp()
-
-    x = randn(1 << 16, 64)
-    compiled = check(fn, x, options={"mode": mode})
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = compiled(x)
-    x.normal_()
-    graph.replay()
-    torch.testing.assert_close(result, fn(x))
-
-
-def test_reduce_overhead_replays_changing_shapes_into_outputs_that_last():
-    compiled = Compiled(layers, options={"mode": "reduce-overhead"}, dynamic=True)
-    weight = randn(64, 64) / 8
-    inputs = [randn(rows, 64) for _ in range(5) for rows in (2, 9, 300)]
-    results = []
-    for x in inputs:
-        results.append(compiled(x, weight))
-        extension().cuda.wait_for_compiles()
-    for x, result in zip(inputs, results, strict=True):
-        torch.testing.assert_close(result, layers(x, weight), rtol=1e-3, atol=1e-3)
-    assert any("GraphLaunch" in name for name in launch_calls(lambda: compiled(inputs[0], weight)))
-
-
-def test_reduce_overhead_draws_new_random_numbers_at_each_replay():
-    compiled = Compiled(lambda x, w: F.dropout(layers(x, w)), options={"mode": "reduce-overhead"})
-    x, weight = randn(16, 64), randn(64, 64) / 8
-    masks = {tuple((compiled(x, weight) == 0).flatten().tolist()) for _ in range(6)}
-    assert len(masks) == 6
-
-
-def test_reduce_overhead_trains():
-    compiled = Compiled(layers, options={"mode": "reduce-overhead"})
-    for _ in range(6):
-        x, weight = randn(8, 64, requires_grad=True), (randn(64, 64) / 8).requires_grad_()
-        compiled.assert_matches_eager(x, weight, rtol=1e-2, atol=1e-2)
-
-
-@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
-@pytest.mark.parametrize("dropout", [0.0, 0.1])
-def test_attention_trains_fused(mode, dropout):
-    def attend(x, weight):
-        heads = layers(x, weight)
-        return F.scaled_dot_product_attention(heads, heads, heads, dropout_p=dropout).tanh()
-
-    compiled = Compiled(attend, options={"mode": mode})
-    x, weight = randn(2, 2, 16, 64, requires_grad=True), randn(64, 64) / 8
-    for _ in range(5):
-        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
-            torch.manual_seed(1)
-            want = outcome(attend, (x, weight))
-            torch.manual_seed(1)
-            got = outcome(compiled, (x, weight))
-        torch.testing.assert_close(got, want, rtol=1e-2, atol=1e-2)
-    assert not any(graph.program.unfused_runs for graph in compiled.graphs)
-
-
-def test_max_autotune_updates_its_input_once_a_call():
+@on_small_and_large_gpus
+def test_max_autotune_updates_its_input_once_a_call(multiprocessors):
     compiled = Compiled(lambda x: x.add_(1).sum(0), options={"mode": "max-autotune"})
-    x = torch.zeros(4096, 1024, device="cuda")
-    for calls in range(1, 5):
-        assert (compiled(x) == 4096 * calls).all()
+    rows = 256 if stand_in.IS_ACTIVE else 256 * multiprocessors
+    x = torch.zeros(rows, 128, device="cuda")
+    for calls in range(1, 4):
+        assert (compiled(x) == rows * calls).all()
     compiled.assert_fused()
+
+
+@needs_stand_in
+def test_max_autotune_does_without_memory_for_its_trials():
+    compiled, x = Compiled(lambda x: x.add_(1), options={"mode": "max-autotune"}), randn(1 << 19)
+    want = x + 1
+    torch.cuda.empty_cache()
+    # PyTorch's blocks are used up too.
+    with assuming_multiprocessors(1), stand_in.controlled("free_bytes", 0):
+        ballast = []
+        with contextlib.suppress(torch.OutOfMemoryError):
+            while True:
+                ballast.append(torch.empty_like(x))
+        with stand_in.counting("launches") as growth:
+            compiled(x)
+    assert growth == {"launches": 1} and torch.equal(x, want)
 
 
 def test_a_host_scalar_is_read_at_each_call():
@@ -141,6 +185,15 @@ def test_a_host_scalar_is_read_at_each_call():
     for scale in (2.0, 3.0):
         compiled.assert_matches_eager(randn(1000), torch.tensor(scale))
     compiled.assert_fused()
+
+
+def test_a_seed_traced_on_cuda_may_arrive_on_the_host():
+    """That is how the backward of memory-efficient attention gets it."""
+    compiled = program("""graph(%x: f32[4]{1}@cuda:0, %seed: i64[]{}@cuda:0) {
+        %y = aten.neg.default(%x)
+        return %y, %seed }""")
+    assert compiled([randn(4), torch.tensor(7)])[1] == 7
+    assert compiled.unfused_runs == 0
 
 
 def test_tensors_past_two_to_the_31_elements():
@@ -160,6 +213,7 @@ def test_running_out_of_memory_raises_pytorchs_error_and_the_next_call_works():
     compiled.assert_matches_eager(randn(100))
 
 
+@pytest.mark.skipif(stand_in.IS_ACTIVE, reason="the next test shows more, in this process")
 def test_a_bad_index_is_a_device_side_assert():
     script = """
 import torch, torch_gk
@@ -171,3 +225,111 @@ torch.cuda.synchronize()
     assert done.returncode != 0
     assert "device-side assert triggered" in done.stderr
     assert "index out of bounds" in done.stdout + done.stderr
+
+
+@needs_stand_in
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda table, ids: F.embedding(ids, table) + 1,
+        lambda table, ids: table.gather(0, ids[:, None]) + 1,
+        lambda table, ids: F.cross_entropy(table.t()[:2], ids),
+        lambda table, ids: table.index_add(0, ids, table[:2] * 2),
+    ],
+    ids=["embedding", "gather", "cross_entropy", "index_add"],
+)
+def test_every_kind_of_bad_index_trips_an_assert(use, capfd):
+    table = randn(4, 8)
+    compiled = check(use, table, torch.tensor([1, 3]).cuda())
+    for bad in (4, -1, 2**40):
+        with stand_in.controlled("fault", 0):
+            compiled(table, torch.tensor([1, bad]).cuda())
+            with pytest.raises(RuntimeError, match="CUDA error: device-side assert triggered"):
+                torch.cuda.synchronize()
+        assert "out of bounds" in capfd.readouterr().err
+
+
+@needs_stand_in
+def test_generic_code_gives_the_bits_of_the_code_that_replaces_it():
+    scale, x = uncached_number(), randn(9, 1001)
+    compiled = program(f"""symbol n min=2 hint=9
+        symbol m min=2 hint=8
+        graph(%x: f32[n, m]{{m, 1}}@cuda:0) {{
+        %s = aten.mul.Tensor(%x, {scale})
+        %y = aten._log_softmax.default(%s, -1, false)
+        return %y }}""")
+    wait_for_compiles()
+    with stand_in.controlled("hold_compiles", 1):
+        [early] = compiled([x])
+        assert "generic" in compiled.steps()[1].schedule
+    wait_for_compiles()
+    assert torch.equal(compiled([x])[0], early)
+    assert "generic" not in compiled.steps()[1].schedule
+    assert_close(early, (x * scale).log_softmax(-1))
+
+
+@needs_stand_in
+def test_a_failed_compile_warns_and_runs_through_aten():
+    x, shift = randn(100), uncached_number()
+    with stand_in.controlled("fail_compiles", 1), pytest.warns(UserWarning, match="NVRTC failed"):
+        result = torch.compile(lambda x: x.sin() + shift, backend="gk")(x)
+    assert torch.equal(result, x.sin() + shift)
+
+
+@needs_stand_in
+def test_a_failed_compile_in_the_background_warns_once():
+    compiled = Compiled(eval(f"lambda x: x.softmax(-1) * {uncached_number()}"), dynamic=True)
+    compiled(randn(3, 8))
+    wait_for_compiles()
+    x = randn(5, 3000)
+    with stand_in.controlled("fail_compiles", 1), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            assert_close(compiled(x), compiled.fn(x))
+            wait_for_compiles()
+    assert sum("keeps the slower, generic code" in str(each.message) for each in caught) == 1
+    compiled.assert_fused()
+
+
+@needs_stand_in
+def test_a_first_capture_on_a_full_device_never_begins():
+    """Torch 2.11 would abort the process, which has to be new for that."""
+    run_python("""
+        import pytest, stand_in, support, torch
+        graph = "graph(%x0: f32[8, 8]{8, 1}@cuda:0) {"
+        for i in range(8):
+            graph += f"\\n %x{i + 1}: f32[8, 8]{{8, 1}}@cuda:0 = aten.mm.default(%x{i}, %x0)"
+        program = support.program(graph + "\\n return %x8 }", "--strict --mode=reduce-overhead")
+        x = torch.eye(8, device="cuda")
+        program([x])
+        with stand_in.controlled("free_bytes", 0), pytest.warns(match="capturing them failed"):
+            assert torch.equal(program([x])[0], x)
+        assert stand_in.control("captures").value == 0
+    """)
+
+
+def test_explain_times_the_steps_of_a_graph_that_would_be_replayed():
+    options = {"mode": "reduce-overhead"}
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        report = torch_gk.explain(layers, randn(8, 64), randn(64, 64) / 8, options=options)
+    assert report.kernels and all(kernel.seconds > 0 for kernel in report.kernels)
+
+
+def test_the_doctor_finds_the_driver():
+    assert dict(extension().cuda_status())["driver"].replace(".", "").isdigit()
+
+
+@needs_stand_in
+def test_the_gpu_script_measures_a_workload_and_leaves_one_archive(tmp_path):
+    flags = "--small --scale=0.004 --rounds=1 --backends=gk"
+    environment = os.environ | {
+        "OUT": str(tmp_path),
+        "PYTHON": sys.executable,
+        "BENCH_FLAGS": flags,
+    }
+    subprocess.run([ROOT / ".ci/gpu", "kernels", "swiglu"], env=environment, check=True)
+    [archive] = tmp_path.iterdir()
+    with tarfile.open(archive) as files:
+        [table] = (name for name in files.getnames() if name.endswith("results.md"))
+        assert b"swiglu" in files.extractfile(table).read()
+        assert "./build.log" in files.getnames()

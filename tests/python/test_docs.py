@@ -30,7 +30,8 @@ def test_examples_run(page, tmp_path):
     if not blocks:
         pytest.skip("its examples need a GPU or TorchScript")
     (tmp_path / "example.py").write_text("\n".join(blocks))
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "TORCH_GK_FLAGS": "--strict=true"}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path, "TORCH_GK_FLAGS": "--strict=true"}
     subprocess.run([sys.executable, "example.py"], cwd=tmp_path, env=environment, check=True)
 
 

@@ -3,8 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+import torch
+
 import torch_gk
 from torch_gk._doctor import doctor
+from torch_gk._extension import extension
 
 
 def test_a_working_build_passes(capsys):
@@ -30,3 +34,11 @@ def test_a_build_for_another_torch_says_how_to_rebuild(tmp_path):
 
     assert done.returncode == 1
     assert "built for torch 1.13.0" in done.stdout and "pip install" in done.stdout
+
+
+@pytest.mark.skipif(torch.version.cuda is None, reason="this torch ships no NVRTC")
+def test_the_nvrtc_that_torch_ships_is_found(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCH_GK_CACHE_DIR", str(tmp_path))
+    status = dict(extension().cuda_status())
+    assert status["nvrtc"] == torch.version.cuda
+    assert status["cache"].rstrip("/") == str(tmp_path)

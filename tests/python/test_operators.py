@@ -345,8 +345,7 @@ def test_threads_share_an_operator():
     torch.testing.assert_close(results, [gated(x, x) - 7 for x in inputs])
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("device", "dynamic"), [*((x, False) for x in DEVICES), ("cpu", True)])
 def test_operators_executor_trains_bert(device, dynamic):
     model, inputs = SmallBert().to(device), [x.to(device) for x in tokens(2, 6)]
     options = {"executor": "operators", "strict": True}

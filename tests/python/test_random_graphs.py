@@ -7,10 +7,10 @@ import os
 import random
 import warnings
 
-import emulation
 import oracle
 import pytest
 import torch
+from cuda_support import assuming_multiprocessors, needs_gpu
 from random_graphs import SIZES, random_graph
 from recording import Recording
 from support import Compiled, assert_matches, check_through_tracing, outcome
@@ -24,10 +24,11 @@ OTHER_SIZES = 6
 in_blocks = pytest.mark.parametrize("seeds", BLOCKS, ids=lambda x: f"{x.start}:{x.stop}")
 
 
-def record(graph):
+def record(graph, device="cpu"):
     fn, make_inputs = graph.define()
     try:
-        return Recording(fn, *make_inputs(*graph.sizes))
+        with torch.device(device):
+            return Recording(fn, *make_inputs(*graph.sizes))
     except RuntimeError:
         # PyTorch cannot functionalize or differentiate every write through a view.
         return None
@@ -44,9 +45,9 @@ def check_cpu(graph):
 
 
 def check_cuda(graph):
-    if not (recording := record(graph)):
+    if not (recording := record(graph, "cuda")):
         return False
-    with emulation.emulated_cuda(multiprocessors=1 + 99 * (graph.sizes[0] % 2)):
+    with assuming_multiprocessors(132 if graph.sizes[0] % 2 else 1):
         recording.assert_eagers(recording.run()[1])
     return True
 
@@ -117,7 +118,7 @@ def test_dynamic_shapes(seeds):
     check_all(check_dynamic, seeds[::SLOW])
 
 
-@pytest.mark.skipif(not emulation.is_available(), reason="the CUDA emulator was not built")
+@needs_gpu
 @in_blocks
-def test_emulated_cuda(seeds):
+def test_cuda(seeds):
     check_all(check_cuda, seeds[::SLOW])

@@ -1,6 +1,5 @@
 """Writes in place: eager's answers, and the cost of what is written."""
 
-import emulation
 import pytest
 import torch
 from support import Compiled, check
@@ -224,15 +223,6 @@ def test_a_mutating_custom_op_spares_what_is_still_needed():
         return old, total, stamp(log, row), stamp(doubled, row), doubled, log * 2
 
     check(fn, R(TABLE), R(16), fallbacks=["stamp"])
-
-
-@pytest.mark.skipif(not emulation.is_available(), reason="the CUDA emulator was not built")
-@pytest.mark.parametrize("write", WRITES)
-def test_a_write_costs_its_own_size_on_the_cuda_back_end(write):
-    x, libraries = R(TABLE), ["index_put", "index_copy", "index_add", "scatter"]
-    with emulation.emulated_cuda():
-        compiled = check(write, x, R(4, 16), torch.tensor([5, 2000, 7, 1]), fallbacks=libraries)
-        assert bytes_moved(compiled) < x.nbytes / 20
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -13,9 +13,10 @@ namespace {
 using Kind = Argument::Kind;
 
 std::string nameOf(const Argument& argument) {
-  constexpr std::array kNames{"offset", "stride",      "extent", "multiplier",    "shift",
-                              "teams",  "teamsInGrid", "length", "chunksPerPart", "threads",
-                              "lanes",  "interleave",  "width"};
+  constexpr std::array kNames{"offset",     "stride",        "extent",      "multiplier",
+                              "shift",      "teams",         "teamsInGrid", "residentTeams",
+                              "length",     "chunksPerPart", "threads",     "lanes",
+                              "interleave", "width"};
   std::string name = kNames[static_cast<size_t>(argument.kind)];
   if (argument.index >= 0) name += text(argument.index, argument.axis >= 0 ? "_" : "");
   return argument.axis >= 0 ? text(name, argument.axis) : name;
@@ -38,6 +39,8 @@ int64_t valueOf(const Argument& argument, const Piece& piece, int bits) {
       return piece.teams();
     case Kind::TeamsInGrid:
       return piece.blocks() * piece.tiling.teamsPerBlock();
+    case Kind::ResidentTeams:
+      return piece.residentTeams;
     case Kind::RowLength:
       return geometry.rowLength();
     case Kind::ChunksPerPart:

@@ -20,6 +20,7 @@ struct Argument {
     Shift,
     Teams,
     TeamsInGrid,
+    ResidentTeams,
     RowLength,
     ChunksPerPart,
     Threads,

@@ -11,6 +11,8 @@ struct DeviceInfo {
   int multiprocessors = 132;
   // The most that one block can ask for.
   int sharedBytes = 227 * 1024;
+  // Of L2.
+  int cacheBytes = 50 << 20;
 };
 
 inline constexpr int kWarp = 32;

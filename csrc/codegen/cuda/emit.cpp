@@ -107,7 +107,7 @@ class RoutineEmitter {
           emitRowValue(id);
       }
       const auto sweep = std::ranges::find(sweeps_, depth, &SweepPlan::depth);
-      if (sweep != sweeps_.end()) emitSweep(*sweep);
+      if (sweep != sweeps_.end()) emitSweep(*sweep, planPrefetches(*sweep, team));
     }
     emitRowStores();
   }
@@ -138,7 +138,23 @@ class RoutineEmitter {
     values_.rename(id, name + "[r]");
   }
 
-  void emitSweep(const SweepPlan& sweep) {
+  // Few blocks of these schedules fit a multiprocessor, and each loads in only its first sweep. So
+  // it asks L2 for the row that comes next: its own, or that of the block which will succeed it.
+  std::vector<ValueId> planPrefetches(const SweepPlan& sweep, const std::string& team) {
+    const bool takesManyRows = routine_.has(Kind::StoreSum);
+    const bool prefetches = tiling_.holding == Holding::SharedMemory
+                                ? &sweep == &sweeps_.back()
+                                : takesManyRows && !tiling_.looped && &sweep == &sweeps_.front();
+    std::vector<ValueId> loads = prefetches ? values_.streamingLoads() : std::vector<ValueId>();
+    if (loads.empty()) return loads;
+    const std::string next =
+        text(team, " + ", use(takesManyRows ? Number::TeamsInGrid : Number::ResidentTeams));
+    out_.line("const Index rowAhead = ", next, " < ", use(Number::Teams), " ? ", next, " : row;");
+    values_.locateRowAhead("rowAhead", loads);
+    return loads;
+  }
+
+  void emitSweep(const SweepPlan& sweep, std::vector<ValueId> prefetched) {
     std::vector<ValueId> reductions;
     std::ranges::copy_if(sweep.sinks, std::back_inserter(reductions),
                          [&](ValueId id) { return body_[id].kind == Kind::Reduce; });
@@ -149,11 +165,19 @@ class RoutineEmitter {
                 "[r] = ", literalOf(identityOf(instr.op, instr.dtype), instr.dtype), ";");
       values_.rename(id, text("v", id, tiling_.height > 1 ? "[r]" : "[0]"));
     }
-    sweepEmitter_.emit(sweep);
+    sweepEmitter_.emit(sweep, std::move(prefetched));
+    const std::string eachRow = text("GK_EACH(r, ", tiling_.height, ") ");
     for (ValueId id : reductions) {
-      const std::string type = typeOf(body_[id].dtype);
-      out_.line("team.reduce(v", id, ", [](", type, " a, ", type, " b) { return ",
-                combinationOf(body_[id], "a", "b"), "; });");
+      if (!isOnlineSum(body_[id])) continue;
+      out_.line(typeOf(body_[id].dtype), " ownPeak", id, "[", tiling_.height, "];");
+      out_.line(eachRow, "ownPeak", id, "[r] = v", body_[id].operands[1], "[r];");
+    }
+    for (ValueId id : reductions) {
+      if (isOnlineSum(body_[id])) {
+        out_.line(eachRow, "v", id, "[r] *= gk::decay(ownPeak", id, "[r] - v",
+                  body_[id].operands[1], "[r]);");
+      }
+      out_.line("team.reduce(v", id, ", ", combinerOf(body_[id]), ");");
     }
   }
 

@@ -72,14 +72,18 @@ bool isContinuous(const Instr& instr) {
   return instr.dtype == DType::F32 && !isStore(instr) && std::ranges::count(kSteps, instr.op) == 0;
 }
 
+bool isWidenedHalf(const std::vector<Instr>& body, ValueId id) {
+  return body[id].op == Op::Cast && isHalf(body[body[id].operands[0]].dtype);
+}
+
 // The terms of a softmax's denominator over halves. The large ones are those that coarse::exp gets
 // almost exactly, and at two bytes an element the exact function would halve the kernel's speed.
 bool isTermOfHalfSoftmax(const std::vector<Instr>& body, ValueId id) {
+  if (isOnlineSum(body[id])) return isWidenedHalf(body, body[id].operands[0]);
   if (body[id].op != Op::Exp) return false;
   const Instr& shifted = body[body[id].operands[0]];
   if (shifted.op != Op::Sub || body[shifted.operands[1]].op != Op::ReduceMax) return false;
-  const Instr& widened = body[shifted.operands[0]];
-  return widened.op == Op::Cast && isHalf(body[widened.operands[0]].dtype) &&
+  return isWidenedHalf(body, shifted.operands[0]) &&
          std::ranges::all_of(body, [&](const Instr& user) {
            return user.op == Op::Sum || std::ranges::count(user.operands, id) == 0;
          });
@@ -122,6 +126,11 @@ std::string combinationOf(const Instr& instr, const std::string& a, const std::s
   return substitute(defOf(*defOf(instr.op).combiner).cuda, std::array{a, b});
 }
 
+std::string combinerOf(const Instr& instr) {
+  const std::string type = typeOf(instr.dtype);
+  return text("[](", type, " a, ", type, " b) { return ", combinationOf(instr, "a", "b"), "; }");
+}
+
 std::vector<bool> coarseInstructions(const Routine& routine, bool fastMath) {
   const std::vector<Instr>& body = routine.body;
   std::vector<bool> roundedAway(body.size(), true);
@@ -134,14 +143,15 @@ std::vector<bool> coarseInstructions(const Routine& routine, bool fastMath) {
   std::vector<bool> inexact, coarse;
   for (const Instr& instr : body) {
     const bool computes = instr.kind == Kind::Compute && instr.dtype == DType::F32;
-    const bool approximates =
-        computes && (instr.op == Op::Exp || instr.op == Op::Sigmoid || instr.op == Op::Tanh);
+    constexpr std::array kApproximated{Op::Exp, Op::Sigmoid, Op::Tanh, Op::Erf};
+    const bool approximates = (computes && std::ranges::count(kApproximated, instr.op) > 0) ||
+                              (isOnlineSum(instr) && instr.dtype == DType::F32);
     const bool inherits = std::ranges::any_of(
         instr.operands, [&](ValueId operand) { return operand != kNoValue && inexact[operand]; });
     inexact.push_back(instr.dtype == DType::F32 && (approximates || inherits));
     const bool divides = computes && instr.op == Op::Div && (inherits || fastMath);
     const auto id = static_cast<ValueId>(coarse.size());
-    coarse.push_back(instr.perElement && (approximates || divides) &&
+    coarse.push_back((instr.perElement || isOnlineSum(instr)) && (approximates || divides) &&
                      (roundedAway[id] || isTermOfHalfSoftmax(body, id)));
   }
   return coarse;

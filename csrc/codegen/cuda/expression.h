@@ -14,8 +14,10 @@ std::string literalOf(Scalar value, DType dtype);
 
 // A pointwise instruction applied to `operands`, which are names or calls.
 std::string expressionOf(const Instr& instr, std::span<const std::string> operands, bool coarse);
-// What a reduction or scan makes of `a` and `b`.
+// What a reduction, scan or scatter makes of `a` and `b`.
 std::string combinationOf(const Instr& instr, const std::string& a, const std::string& b);
+// The same as a lambda.
+std::string combinerOf(const Instr& instr);
 
 // By instruction, whether the functions of gk::coarse may stand in. They may where the result is
 // only ever seen rounded to half precision, and where eager's bits already depend on its library.

@@ -95,6 +95,8 @@ std::string describe(const Routine& routine, const Choice& choice) {
     kind += str(" in ", choice.parts, " parts");
   }
   return str(kind, tiling.peeled ? ", peeled" : "",
+             std::ranges::any_of(routine.body, isOnlineSum) ? ", online" : "",
+             routine.has(Instr::Kind::Scatter) ? ", scattered" : "",
              routine.has(Instr::Kind::StoreSum) ? ", column sums" : "", ": ", tiling.threads,
              " threads, ", tiling.lanes, " to a row, ", tiling.batch, " tiles of ", tiling.height,
              "x", tiling.width);
@@ -115,16 +117,21 @@ class NestPlanner {
   }
 
   NestPlan planRows(const Geometry& geometry) {
-    const Traffic traffic(routines_.whole, geometry);
     TilingContext context = context_;
     context.splitLaunches = std::max(static_cast<int>(routines_.split.size()) - 1, 0);
-    const Choice choice = tileRows(routines_.whole, traffic, geometry, context);
-    plan_.description = describe(routines_.whole, choice);
+    const auto tile = [&](const Routine& routine) {
+      return tileRows(routine, Traffic(routine, geometry), geometry, context);
+    };
+    // A row in registers is swept twice for less than an online sum costs.
+    const bool online = routines_.online && tile(routines_.whole).tiling.looped;
+    const Routine& whole = online ? *routines_.online : routines_.whole;
+    const Choice choice = tile(whole);
+    plan_.description = describe(whole, choice);
     plan_.rows = geometry.rows();
     plan_.partials = plan_.rows * (routines_.atomic ? 1 : choice.parts);
     int64_t teams = plan_.rows;
     if (choice.parts == 1) {
-      add(routines_.whole, geometry, choice, traffic);
+      add(whole, geometry, choice, Traffic(whole, geometry));
       teams = std::min(teams, choice.blocks * choice.tiling.teamsPerBlock());
     } else {
       for (const Routine& routine : routines_.split) addSplit(routine, geometry, choice);
@@ -156,8 +163,8 @@ class NestPlanner {
       geometry.indices[kPhase] = geometry.indices[choice.phase];
       geometry.indices[kPhase].strides.back() = 0;
     }
-    Piece piece{&routine,      std::move(geometry), choice.tiling, choice.chunksPerPart,
-                choice.blocks, traffic.cached};
+    Piece piece{&routine,      std::move(geometry),  choice.tiling, choice.chunksPerPart,
+                choice.blocks, choice.residentTeams, traffic.cached};
     // With one chunk to a thread there are registers enough to start every load at once.
     if (!piece.tiling.looped && piece.tiling.batch == 1)
       piece.cached.assign(piece.cached.size(), false);
@@ -190,11 +197,12 @@ int64_t NestPlan::lengthOf(const Operand& operand, const LoopNest& nest) const {
 
 NestPlan planNest(const Routines& routines, Geometry geometry, TilingContext context,
                   bool generic) {
+  const bool pointwise = routines.whole.scope == Scope::Pointwise;
+  if (pointwise) geometry.keptRank = geometry.rank();
   if (geometry.rows() == 0) return {.description = "empty"};
   NestPlanner planner(routines, context, generic);
   geometry = withExtraIndices(std::move(geometry));
-  return routines.whole.scope == Scope::Pointwise ? planner.planPointwise(std::move(geometry))
-                                                  : planner.planRows(geometry);
+  return pointwise ? planner.planPointwise(std::move(geometry)) : planner.planRows(geometry);
 }
 
 }  // namespace gk::cuda

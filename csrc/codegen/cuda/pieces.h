@@ -20,6 +20,8 @@ struct Piece {
   int64_t chunksPerPart;
   // If not zero, this many blocks share all the rows.
   int64_t sharingBlocks;
+  // See Choice.
+  int64_t residentTeams;
   // By instruction: a load that is cheap to repeat.
   std::vector<bool> cached;
 };

@@ -115,14 +115,15 @@ LaunchPlan Planner::plan(std::span<const Geometry> geometries, const PlanRequest
   return builder.finish();
 }
 
-std::set<std::string> Planner::genericSources(bool split) const {
+std::set<std::string> Planner::genericSources(bool longRows) const {
   std::set<std::string> sources;
   const auto add = [&](const Routine& routine) {
     sources.insert(kernelSource(name_, *codeOf(routine, genericSchedule(routine))));
   };
   for (const Routines& routines : routines_) {
-    if (split) {
+    if (longRows) {
       std::ranges::for_each(routines.split, add);
+      if (routines.online) add(*routines.online);
       continue;
     }
     add(routines.whole);

@@ -38,8 +38,8 @@ class Planner {
   // Takes one normalized geometry for each nest.
   LaunchPlan plan(std::span<const Geometry> geometries, const PlanRequest& request = {}) const;
 
-  // The CUDA kernels of generic plans: of those that split rows, or of the others.
-  std::set<std::string> genericSources(bool split) const;
+  // The CUDA kernels of generic plans: of those that only long rows take, or of the others.
+  std::set<std::string> genericSources(bool longRows) const;
 
   const Kernel& kernel() const { return *kernel_; }
   bool usesFastMath() const { return fastMath_; }

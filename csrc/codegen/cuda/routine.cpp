@@ -1,9 +1,12 @@
 #include "codegen/cuda/routine.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <span>
 
 #include "ir/fold.h"
+#include "loops/softmax_sum.h"
 
 namespace gk::cuda {
 namespace {
@@ -17,13 +20,16 @@ bool isCollective(const Instr& instr) {
 
 // What the routines of one nest are derived from.
 struct Source {
-  Source(const Kernel& kernel, const LoopNest& nest) : kernel(kernel), nest(nest) {
+  Source(const Kernel& kernel, const LoopNest& nest, bool online) : kernel(kernel), nest(nest) {
     for (const Instr& instr : nest.body) {
       int deepest = 0;
       for (ValueId operand : instr.operands) {
         if (operand != kNoValue) deepest = std::max(deepest, levels[operand]);
       }
-      levels.push_back(deepest + (isCollective(instr) ? 1 : 0));
+      const std::optional<SoftmaxSum> sum = online ? asSoftmaxSum(nest, instr) : std::nullopt;
+      const bool joinsPeak = sum && levels[sum->peak] == deepest;
+      if (joinsPeak) onlineSums[static_cast<ValueId>(levels.size())] = *sum;
+      levels.push_back(deepest + (isCollective(instr) && !joinsPeak ? 1 : 0));
       if (instr.kind == Kind::Load && isOverwritten(instr.buffer)) overwritten.insert(instr.buffer);
     }
   }
@@ -48,6 +54,7 @@ struct Source {
   const LoopNest& nest;
   // How many launches over the parts of a row must finish before each value is known.
   std::vector<int> levels;
+  std::map<ValueId, SoftmaxSum> onlineSums;
   // The loaded buffers whose memory a store may share.
   std::set<int> overwritten;
   bool atomic = false;
@@ -63,7 +70,7 @@ class RoutineBuilder {
     routine_.keptRank = scope == Scope::Pointwise     ? 0
                         : scope == Scope::AcrossTeams ? reduced
                                                       : kept;
-    routine_.reducedRank = scope == Scope::Pointwise ? kept : isAcross() ? 1 : reduced;
+    routine_.reducedRank = scope == Scope::Pointwise ? kept + reduced : isAcross() ? 1 : reduced;
     if (scope == Scope::Pointwise || scope == Scope::EachPart) ++routine_.keptRank;
   }
 
@@ -74,18 +81,26 @@ class RoutineBuilder {
 
   // Reduces this part of the operand of a Reduce or Scan into its partials.
   void storePartial(ValueId id) {
-    const Instr& instr = original(id);
-    const ValueId partial =
-        add({Kind::Reduce, instr.dtype, instr.op, only(copy(instr.operands[0]))});
-    store(workspace(Operand::Kind::Partials, id), kPartial, partial, false);
+    store(workspace(Operand::Kind::Partials, id), kPartial, reduceHere(id), false);
     routine_.operands[routine_.body.back().buffer].atomic = source_.atomic;
   }
 
   // Combines the partials of a Reduce or Scan into its totals.
   void combinePartials(ValueId id, bool keepTotals) {
     const Instr& instr = original(id);
-    const ValueId partials = load(workspace(Operand::Kind::Partials, id), kPartial, true);
+    ValueId partials = partialsOf(id);
+    const SoftmaxSum* online = onlineSum(id);
+    if (online != nullptr) {
+      const ValueId own = partialsOf(online->peak), peak = copy(online->peak);
+      const ValueId isPeak = add({Kind::Compute, DType::Bool, Op::Eq, {own, peak, kNoValue}});
+      partials = add({Kind::Compute,
+                      instr.dtype,
+                      Op::Where,
+                      {isPeak, partials, moveShift(partials, own, peak)}});
+    }
     copies_[id] = add({instr.kind, instr.dtype, instr.op, only(partials)});
+    if (online != nullptr)
+      copies_[id] = moveShift(copies_[id], copy(online->peak), copy(online->shift));
     const bool scan = instr.kind == Kind::Scan;
     if (keepTotals) {
       store(workspace(Operand::Kind::Totals, id), scan ? kPartial : kRowNumber, copies_[id], scan);
@@ -112,6 +127,34 @@ class RoutineBuilder {
   const Instr& original(ValueId id) const { return source_.nest.body[id]; }
   bool isAcross() const {
     return routine_.scope == Scope::AcrossParts || routine_.scope == Scope::AcrossTeams;
+  }
+
+  const SoftmaxSum* onlineSum(ValueId id) const {
+    const auto found = source_.onlineSums.find(id);
+    return found == source_.onlineSums.end() ? nullptr : &found->second;
+  }
+
+  // Reduces the operand of a Reduce or Scan over the elements that this routine sees.
+  ValueId reduceHere(ValueId id) {
+    if (const auto done = reductions_.find(id); done != reductions_.end()) return done->second;
+    const Instr& instr = original(id);
+    const SoftmaxSum* online = onlineSum(id);
+    const auto operands = online != nullptr
+                              ? std::array{copy(online->x), reduceHere(online->peak), kNoValue}
+                              : only(copy(instr.operands[0]));
+    return reductions_[id] = add({Kind::Reduce, instr.dtype, instr.op, operands});
+  }
+
+  // Turns a sum of exp(x - from) into that of exp(x - to).
+  ValueId moveShift(ValueId sum, ValueId from, ValueId to) {
+    const DType dtype = routine_.body[sum].dtype;
+    const ValueId gap = add({Kind::Compute, dtype, Op::Sub, {from, to, kNoValue}});
+    const ValueId factor = add({Kind::Compute, dtype, Op::Exp, only(gap)});
+    return add({Kind::Compute, dtype, Op::Mul, {sum, factor, kNoValue}});
+  }
+
+  ValueId partialsOf(ValueId id) {
+    return load(workspace(Operand::Kind::Partials, id), kPartial, true);
   }
 
   Operand buffer(int id) const {
@@ -141,7 +184,7 @@ class RoutineBuilder {
       instr.depth = std::max(instr.depth, routine_.body[operand].depth);
       instr.perElement = instr.perElement || routine_.body[operand].perElement;
     }
-    if (instr.kind == Kind::Reduce) ++instr.depth;
+    if (instr.kind == Kind::Reduce && !isOnlineSum(instr)) ++instr.depth;
     if (isCollective(instr)) instr.perElement = instr.kind == Kind::Scan;
     if (instr.kind == Kind::StoreSum) instr.perElement = true;
     if (routine_.scope == Scope::Pointwise) instr.perElement = true;
@@ -174,6 +217,12 @@ class RoutineBuilder {
     if (split && instr.kind == Kind::Reduce) {
       return load(workspace(Operand::Kind::Totals, id), kRowNumber, false);
     }
+    if (instr.kind == Kind::Reduce) {
+      const ValueId total = reduceHere(id);
+      const SoftmaxSum* online = onlineSum(id);
+      return online == nullptr ? total : moveShift(total, copy(online->peak), copy(online->shift));
+    }
+    if (isArithmeticOnHalves(instr)) return translateToHalves(instr);
     for (ValueId& operand : instr.operands) {
       if (operand != kNoValue) operand = copy(operand);
     }
@@ -181,6 +230,33 @@ class RoutineBuilder {
     if (instr.kind == Kind::StoreSum) return translateStoreSum(id, instr, split);
     if (instr.buffer >= 0) instr.buffer = numberOf(buffer(instr.buffer), isStore(instr));
     return split && instr.kind == Kind::Scan ? continueScan(id, add(instr)) : add(instr);
+  }
+
+  // Whether it rounds the sum, difference or product of two values of its own type.
+  bool isArithmeticOnHalves(const Instr& rounding) const {
+    if (rounding.op != Op::Cast || !isHalf(rounding.dtype)) return false;
+    const Instr& exact = original(rounding.operands[0]);
+    const auto isNarrow = [&](ValueId id) {
+      const Instr& wide = original(id);
+      if (wide.kind == Kind::Constant)
+        return convert(wide.value, rounding.dtype) == convert(wide.value, DType::F32);
+      return wide.op == Op::Cast && original(wide.operands[0]).dtype == rounding.dtype;
+    };
+    return exact.dtype == DType::F32 &&
+           (exact.op == Op::Add || exact.op == Op::Sub || exact.op == Op::Mul) &&
+           isNarrow(exact.operands[0]) && isNarrow(exact.operands[1]);
+  }
+
+  ValueId translateToHalves(const Instr& rounding) {
+    Instr instr = original(rounding.operands[0]);
+    instr.dtype = rounding.dtype;
+    for (ValueId& operand : std::span(instr.operands).first(2)) {
+      const Instr& wide = original(operand);
+      operand = wide.kind == Kind::Constant
+                    ? add({.kind = Kind::Constant, .dtype = instr.dtype, .value = wide.value})
+                    : copy(wide.operands[0]);
+    }
+    return add(instr);
   }
 
   ValueId translateStoreSum(ValueId id, Instr instr, bool split) {
@@ -213,17 +289,23 @@ class RoutineBuilder {
 
   const Source& source_;
   std::vector<ValueId> copies_;
+  std::map<ValueId, ValueId> reductions_;
   Routine routine_;
 };
 
 Routine wholeRoutine(const Source& source) {
   const LoopNest& nest = source.nest;
-  const bool pointwise = nest.geometry.keptRank == nest.geometry.rank() &&
-                         std::ranges::none_of(nest.body, [](const Instr& instr) {
-                           return isCollective(instr) || instr.kind == Kind::StoreSum;
-                         });
+  const auto storesRow = [](const Instr& instr) { return isStore(instr) && !instr.perElement; };
+  // A scatter's values arrive in any order here, so its rows mean nothing.
+  const bool hasRows = nest.geometry.keptRank < nest.geometry.rank() &&
+                       (!nest.has(Kind::Scatter) || std::ranges::any_of(nest.body, storesRow));
+  const bool pointwise = !hasRows && std::ranges::none_of(nest.body, [](const Instr& instr) {
+    return isCollective(instr) || instr.kind == Kind::StoreSum;
+  });
   RoutineBuilder builder(source, pointwise ? Scope::Pointwise : Scope::Rows);
-  for (ValueId id = 0; id < std::ssize(nest.body); ++id) builder.copy(id);
+  for (ValueId id = 0; id < std::ssize(nest.body); ++id) {
+    if (isStore(nest.body[id])) builder.copy(id);
+  }
   return builder.finish();
 }
 
@@ -280,11 +362,14 @@ bool loadsOverwrittenRows(const Routine& routine) {
 }
 
 Routines routinesOf(const Kernel& kernel, const LoopNest& nest, bool atomicAdd) {
-  Source source(kernel, nest);
+  Source source(kernel, nest, true);
   source.atomic = atomicAdd && std::ranges::all_of(nest.body, [](const Instr& instr) {
                     return !isCollective(instr) || (instr.op == Op::Sum && isFloat(instr.dtype));
                   });
-  Routines routines{wholeRoutine(source), splitRoutines(source), std::nullopt, source.atomic};
+  Routines routines{.whole = wholeRoutine(Source(kernel, nest, false)),
+                    .split = splitRoutines(source),
+                    .atomic = source.atomic};
+  if (!source.onlineSums.empty()) routines.online = wholeRoutine(source);
   const auto sums =
       source.select([](const Instr& instr, int /*level*/) { return instr.kind == Kind::StoreSum; });
   if (!sums.empty()) {

@@ -38,7 +38,8 @@ struct Operand {
 };
 
 // What one nest does in one launch. Instr::buffer counts `operands`, and a StoreSum leaves one sum
-// for each team of threads.
+// for each team of threads. Routines have two forms of instruction that nests lack: Add, Sub and
+// Mul on halves, and the online sum below.
 struct Routine {
   // What its rows and elements stand for.
   enum class Scope : uint8_t {
@@ -64,6 +65,8 @@ struct Routine {
 // Every routine that a nest may need.
 struct Routines {
   Routine whole;
+  // Replaces `whole` where rows are too long for registers, if the nest has a softmax's sum.
+  std::optional<Routine> online;
   // Replace `whole` where a few long rows would leave the GPU idle. Empty if the nest cannot split.
   std::vector<Routine> split;
   std::optional<Routine> acrossTeams;
@@ -76,8 +79,18 @@ Routines routinesOf(const Kernel& kernel, const LoopNest& nest, bool atomicAdd);
 // Whether a per-row load reads memory that the nest may also write.
 bool loadsOverwrittenRows(const Routine& routine);
 
-constexpr bool isStore(const Instr& instr) {
-  return instr.kind == Instr::Kind::Store || instr.kind == Instr::Kind::StoreSum;
+inline bool isStore(const Instr& instr) {
+  return instr.isStore() || instr.kind == Instr::Kind::StoreSum;
+}
+
+inline bool computesInHalves(const Instr& instr) {
+  return isHalf(instr.dtype) && (instr.op == Op::Add || instr.op == Op::Sub || instr.op == Op::Mul);
+}
+
+// The sum of exp(operand 0 - operand 1), where operand 1 is the row's greatest operand 0. One sweep
+// finds both. An infinity counts as no distance from itself.
+constexpr bool isOnlineSum(const Instr& instr) {
+  return instr.kind == Instr::Kind::Reduce && instr.operands[1] != kNoValue;
 }
 
 }  // namespace gk::cuda

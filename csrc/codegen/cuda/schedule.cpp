@@ -27,9 +27,12 @@ class AccessAnalysis {
       : piece_(piece), geometry_(piece.geometry), tiling_(piece.tiling), aligned_(aligned) {}
 
   std::vector<Access> run() {
-    for (const Instr& instr : piece_.routine->body) {
+    const std::vector<Instr>& body = piece_.routine->body;
+    const bool draws = std::ranges::count(body, Op::Uniform, &Instr::op) > 0;
+    for (const Instr& instr : body) {
       multiples_.push_back(multipleOf(instr));
       accesses_.push_back(accessOf(instr));
+      accesses_.back().countsPairs = draws && countsPairs(instr);
     }
     return std::move(accesses_);
   }
@@ -63,9 +66,14 @@ class AccessAnalysis {
   bool isVectorAlong(const Instr& instr, int axis, int width) const {
     if (width == 1) return false;
     const Index& index = geometry_.indices[instr.index];
-    const ValueId shift = instr.kind == Kind::Load ? instr.operands[0] : kNoValue;
+    const ValueId shift = instr.offset();
     return index.strides[axis] == 1 && startsAt(index, axis, width, -1, 0) &&
            (shift == kNoValue || multiples_[shift] % width == 0);
+  }
+
+  bool countsPairs(const Instr& instr) const {
+    return instr.kind == Kind::Index && instr.perElement && tiling_.width > 1 &&
+           isVectorAlong(instr, elementAxis(), 2);
   }
 
   Access accessOf(const Instr& instr) const {
@@ -82,8 +90,9 @@ class AccessAnalysis {
     access.acrossRows = access.acrossRows || operands.acrossRows;
     access.acrossElements = access.acrossElements || operands.acrossElements;
 
-    const bool plain =
-        instr.kind == Kind::Store || (instr.kind == Kind::Load && !operands.varies());
+    const bool plain = instr.kind == Kind::Store ||
+                       (instr.kind == Kind::Load && !operands.varies()) ||
+                       (instr.op == Op::Scatter && !accesses_[instr.offset()].varies());
     if (!plain || !aligned_[instr.buffer]) return access;
     const Operand& operand = piece_.routine->operands[instr.buffer];
     if (operand.atomic || operand.hostScalar) return access;

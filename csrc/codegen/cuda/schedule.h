@@ -18,6 +18,9 @@ struct Access {
   bool acrossElements = false;
   // The direction in which a load or store moves whole vectors.
   Vector vector = Vector::None;
+  // In code that draws random numbers, an index that counts a chunk's elements up from an even
+  // number.
+  bool countsPairs = false;
 };
 
 // All that is compiled into a routine's code. Every other number is an argument, so calls with

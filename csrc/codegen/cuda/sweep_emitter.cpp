@@ -18,8 +18,9 @@ int scratchBytes(const Tiling& tiling) {
 SweepEmitter::SweepEmitter(const Routine& routine, const Schedule& schedule, ValueEmitter& values)
     : body_(routine.body), schedule_(schedule), values_(values), out_(values.out) {}
 
-void SweepEmitter::emit(const SweepPlan& sweep) {
+void SweepEmitter::emit(const SweepPlan& sweep, std::vector<ValueId> prefetched) {
   sweep_ = &sweep;
+  prefetched_ = std::move(prefetched);
   for (const Stretch& stretch : stretches()) {
     stretch_ = stretch;
     values_.setWidth(stretch.width);
@@ -166,8 +167,7 @@ void SweepEmitter::emitScan(ValueId id) {
     emitUniform(ids);
     out_.line(name, " = ", values_.nameOf(instr.operands[0]), ";");
   });
-  out_.line(name, " = team.scan(", name, ", carry", id, ", [](", type, " a, ", type,
-            " b) { return ", combinationOf(instr, "a", "b"), "; });");
+  out_.line(name, " = team.scan(", name, ", carry", id, ", ", combinerOf(instr), ");");
   values_.rename(id, name);
   ready_[id] = true;
 }
@@ -211,29 +211,71 @@ SweepEmitter::Gathered SweepEmitter::gatheredFor(ValueId id, const TileShape& sh
   return {rounds ? instr.operands[0] : id, shape, std::move(name)};
 }
 
+// Computes the arithmetic on halves among `ids` two at a time, ahead of the loop over single
+// values.
+void SweepEmitter::emitPacked(const std::vector<ValueId>& ids) {
+  const TileShape tile = values_.wholeTile();
+  if (tile.height > 1 || tile.width == 1) return;
+  std::vector<bool> isPacked(body_.size());
+  const auto define = [&](ValueId id, const std::string& pack) {
+    out_.line("const auto packed", id, " = ", pack, ";");
+    isPacked[id] = true;
+    if (!values_.varies(id)) return;
+    values_.rename(id, text("packed", id, "[i]"));
+    ready_[id] = true;
+  };
+  const auto packOf = [&](ValueId id) {
+    if (!isPacked[id]) {
+      const Gathered value = gatheredFor(id, tile, text("packing", id));
+      values_.declareGathered(value.source, tile, value.name);
+      out_.block(text("GK_EACH(i, ", tile.width, ")"), [&] {
+        emitVarying(slice({id}));
+        values_.gather(value.source, tile, value.name);
+      });
+      define(id, text("gk::pack<", typeOf(body_[id].dtype), ">(", value.name, tile.pack(), ")"));
+    }
+    return text("packed", id);
+  };
+  for (ValueId id : ids) {
+    const Instr& instr = body_[id];
+    if (!computesInHalves(instr) || !values_.varies(id)) continue;
+    const std::array operands{packOf(instr.operands[0]), packOf(instr.operands[1])};
+    define(id, expressionOf(instr, operands, false));
+  }
+}
+
 void SweepEmitter::emitSinks() {
   std::vector<ValueId> roots = sweep_->saved;
+  for (ValueId sink : sweep_->sinks)
+    roots.insert(roots.end(), {body_[sink].operands[0], body_[sink].offset()});
+  std::vector<ValueId> ids = slice(roots), located = ids;
+  located.insert(located.end(), sweep_->sinks.begin(), sweep_->sinks.end());
+  located.insert(located.end(), prefetched_.begin(), prefetched_.end());
+  locate(located);
+  emitUniform(ids);
+  for (ValueId load : stretch_.edge ? std::vector<ValueId>() : prefetched_) values_.prefetch(load);
+  emitPacked(ids);
+  ids = slice(roots);
+
   std::vector<Gathered> saves, stores;
   for (ValueId id : sweep_->saved)
     saves.push_back(gatheredFor(id, values_.wholeTile(), text("saving", id)));
   for (ValueId sink : sweep_->sinks) {
-    roots.push_back(body_[sink].operands[0]);
-    if (body_[sink].kind != Kind::Store) continue;
-    stores.push_back(gatheredFor(roots.back(), values_.shapeOf(sink), text("storing", sink)));
+    if (!values_.isTileStore(sink)) continue;
+    stores.push_back(
+        gatheredFor(body_[sink].operands[0], values_.shapeOf(sink), text("storing", sink)));
   }
-  const std::vector<ValueId> ids = slice(roots);
-  std::vector<ValueId> located = ids;
-  located.insert(located.end(), sweep_->sinks.begin(), sweep_->sinks.end());
-  locate(located);
-  emitUniform(ids);
-
   std::vector<Gathered> gathered = saves;
   gathered.insert(gathered.end(), stores.begin(), stores.end());
   for (const Gathered& value : gathered)
     values_.declareGathered(value.source, value.shape, value.name);
+  // An online sum needs the peak of the elements before.
+  std::vector<ValueId> sinks = sweep_->sinks;
+  std::stable_partition(sinks.begin(), sinks.end(),
+                        [&](ValueId sink) { return isOnlineSum(body_[sink]); });
   const auto emitElement = [&] {
     emitVarying(ids);
-    for (ValueId sink : sweep_->sinks) accumulate(sink);
+    for (ValueId sink : sinks) accumulate(sink);
     for (const Gathered& value : gathered) values_.gather(value.source, value.shape, value.name);
   };
   std::string loops = values_.wholeTile().eachValue();
@@ -246,7 +288,7 @@ void SweepEmitter::emitSinks() {
 
   for (size_t i = 0; i < saves.size(); ++i) save(sweep_->saved[i], saves[i]);
   for (ValueId sink : sweep_->sinks) {
-    if (body_[sink].kind == Kind::Store) values_.storeTile(sink, text("storing", sink));
+    if (values_.isTileStore(sink)) values_.storeTile(sink, text("storing", sink));
   }
 }
 
@@ -254,7 +296,14 @@ void SweepEmitter::accumulate(ValueId sink) {
   const Instr& instr = body_[sink];
   const std::string& term = values_.nameOf(instr.operands[0]);
   const std::string i = stretch_.width > 1 ? "i" : "0";
-  if (instr.kind == Kind::Reduce) {
+  if (isOnlineSum(instr)) {
+    const std::string &total = values_.nameOf(sink), gap = text("gap", sink);
+    out_.line("const auto ", gap, " = ", term, " - ", values_.nameOf(instr.operands[1]), ";");
+    out_.line(total, " = gk::addBelowPeak(", total, ", ", gap,
+              values_.isCoarse(sink) ? ", gk::coarse::decay(" : ", gk::decay(", gap, "));");
+  } else if (instr.kind == Kind::Scatter && !values_.isTileStore(sink)) {
+    values_.scatter(sink);
+  } else if (instr.kind == Kind::Reduce) {
     const std::string& total = values_.nameOf(sink);
     out_.line(total, " = ", combinationOf(instr, total, term), ";");
   } else if (instr.kind == Kind::StoreSum && sumsInRegisters(schedule_)) {

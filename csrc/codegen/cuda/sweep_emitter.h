@@ -15,8 +15,9 @@ class SweepEmitter {
  public:
   SweepEmitter(const Routine& routine, const Schedule& schedule, ValueEmitter& values);
 
-  // Declares what holds `sweep`'s saved values, and writes its loops.
-  void emit(const SweepPlan& sweep);
+  // Declares what holds `sweep`'s saved values, and writes its loops. They prefetch the loads in
+  // `prefetched`, for which ValueEmitter::locateRowAhead() has been called.
+  void emit(const SweepPlan& sweep, std::vector<ValueId> prefetched);
 
   // Whether a thread keeps its share of a StoreSum in registers from row to row.
   static bool sumsInRegisters(const Schedule& schedule) { return !schedule.tiling.looped; }
@@ -51,6 +52,7 @@ class SweepEmitter {
   std::vector<ValueId> slice(std::vector<ValueId> roots) const;
   void emitEarlyLoads();
   void emitScan(ValueId id);
+  void emitPacked(const std::vector<ValueId>& ids);
   void emitSinks();
   void restore();
   void emitUniform(const std::vector<ValueId>& ids);
@@ -67,6 +69,7 @@ class SweepEmitter {
   int sharedBytesPerChunk_ = 0;
 
   const SweepPlan* sweep_ = nullptr;
+  std::vector<ValueId> prefetched_;
   Stretch stretch_;
   // The values that the current chunk need not compute.
   std::vector<bool> ready_;

@@ -110,6 +110,9 @@ std::vector<SweepPlan> planSweeps(const Routine& routine, const std::vector<bool
   SweepPolicy policy{.storesLast = false,
                      .keeps = std::bind_front(&Holder::holds, &holder),
                      .early = holder.earlyLoads()};
+  for (const Instr& instr : routine.body) {
+    if (instr.kind == Kind::Scatter) policy.early.push_back(instr.offset());
+  }
   std::vector<SweepPlan> sweeps = gk::planSweeps(routine.body, policy);
   if (!loadsAfterStoring(routine, sweeps)) return sweeps;
   policy.storesLast = true;

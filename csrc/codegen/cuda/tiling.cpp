@@ -88,8 +88,19 @@ void cutIntoBatches(Choice& choice, const Geometry& geometry) {
   choice.parts = divideUp(geometry.rowLength() / choice.tiling.width, choice.chunksPerPart);
 }
 
+// Of the sectors that one access of a warp touches, the share that it leaves partly to another.
+double shareOfSplitSectors(int64_t chunks, int span, int chunkBytes) {
+  // Then the teams of a warp cover neighbouring rows with no gap.
+  if (chunks <= span) return 0;
+  const int runBytes = span * chunkBytes;
+  if (runBytes < kSectorBytes) return 1;
+  return chunks * chunkBytes % kSectorBytes == 0 ? 0 : kSectorBytes / 2.0 / runBytes;
+}
+
 // Finds the team that covers a row in one batch of about `wanted` chunks with the least waste.
 bool fitOneBatch(Tiling& tiling, int64_t chunks, int wanted, int most, int chunkBytes) {
+  // Against the share of threads that idle. Such a sector passes through L2 twice.
+  constexpr double kSplitSectorCost = 0.6;
   double least = INFINITY;
   for (int lanes = 1; lanes * tiling.interleave <= kMaxThreads; lanes *= 2) {
     int64_t batch = std::max<int64_t>(divideUp(chunks, lanes), 1);
@@ -102,7 +113,7 @@ bool fitOneBatch(Tiling& tiling, int64_t chunks, int wanted, int most, int chunk
     const int span = lanes * tiling.interleave;
     const double cost = waste + 0.15 * std::abs(std::log2(static_cast<double>(batch) / wanted)) +
                         (span > kWarp ? 0.1 : 0) + (span > kWideBlock ? 0.1 : 0) +
-                        (span * chunkBytes < kSectorBytes ? 0.3 : 0);
+                        kSplitSectorCost * shareOfSplitSectors(chunks, span, chunkBytes);
     if (cost >= least) continue;
     least = cost;
     tiling.lanes = lanes;
@@ -240,6 +251,9 @@ class RowTiler {
                           heldBytes(routine_, sweeps, Holding::SharedMemory);
     if (bytes + kReservedBytes > context_.device.sharedBytes) return;
     tiling_.holding = Holding::SharedMemory;
+    choice_.residentTeams =
+        processors() * std::min<int64_t>(context_.device.sharedBytes / (bytes + kReservedBytes),
+                                         kResidentThreads / tiling_.threads);
     // Few such blocks fit a multiprocessor, and each loads in only one of its sweeps.
     if (!sumsColumns_) tiling_.batch = std::min(2 * tiling_.batch, largestBatch());
   }
@@ -330,6 +344,10 @@ Choice tileFlat(Geometry& geometry) {
 
 Choice tilePointwise(const Traffic& traffic, Geometry& geometry, const TilingContext& context) {
   const int last = geometry.rank() - 1;
+  // The axes along which a scatter's values may meet come last, whatever their strides.
+  for (int axis = 0; traffic.scatters && axis < last; ++axis) {
+    if (traffic.along(axis) > traffic.along(last)) moveLast(geometry, axis);
+  }
   for (int axis = last - 1; axis >= 0; --axis) {
     if (traffic.crossing(axis, last) > 0) return tileTransposed(traffic, geometry, axis, context);
   }

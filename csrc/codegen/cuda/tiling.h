@@ -41,6 +41,8 @@ struct Choice {
   int phase = -1;
   // If not zero, this many blocks share all the rows.
   int64_t blocks = 0;
+  // With rows in shared memory, how many the GPU works on at once.
+  int64_t residentTeams = 0;
 };
 
 // Departures from the heuristics, in powers of two, for max-autotune to try.

@@ -10,7 +10,7 @@ namespace gk::cuda {
 
 Traffic::Traffic(const Routine& routine, const Geometry& geometry)
     : cached(routine.body.size()), geometry_(geometry) {
-  int widest = 1;
+  int widest = 1, mostWidth = kMaxWidth;
   for (ValueId id = 0; id < std::ssize(routine.body); ++id) {
     const Instr& instr = routine.body[id];
     if (!instr.perElement) continue;
@@ -21,18 +21,25 @@ Traffic::Traffic(const Routine& routine, const Geometry& geometry)
     const bool stream = store || instr.operands[0] != kNoValue ||
                         std::ranges::count(geometry.indices[instr.index].strides, 0) == 0;
     const int bytes = byteWidth(operand.dtype);
+    if (instr.kind == Instr::Kind::Scatter) {
+      scatters = true;
+      // Single stores and atomics coalesce only if neighbouring threads take neighbouring elements.
+      const bool inVectors = instr.op == Op::Scatter &&
+                             std::ranges::count(geometry.indices[instr.index].strides, 1) > 0;
+      if (!inVectors) mostWidth = 1;
+    }
     walks_.push_back({instr.index, bytes, store, stream});
     cached[id] = !stream && operand.readOnly;
     if (!stream) continue;
     // A conditional load is one of several that share the elements among them.
-    const int share = instr.operands[1] == kNoValue ? bytes : std::max(bytes / 2, 1);
+    const int share = store || instr.operands[1] == kNoValue ? bytes : std::max(bytes / 2, 1);
     if (!store) loadBytes += share;
     totalBytes += share;
     widest = std::max(widest, bytes);
   }
   loadBytes = std::max(loadBytes, 1);
   totalBytes = std::max(totalBytes, 1);
-  width = std::min(kAccessBytes / widest, kMaxWidth);
+  width = std::min(kAccessBytes / widest, mostWidth);
 }
 
 int Traffic::along(int axis) const {

@@ -25,6 +25,7 @@ class Traffic {
   int totalBytes = 0;
   // The elements in one vector.
   int width = 1;
+  bool scatters = false;
   // Roughly, instructions for one element.
   int cost = 0;
 

@@ -80,6 +80,11 @@ bool ValueEmitter::isTileLoad(ValueId id) const {
          });
 }
 
+bool ValueEmitter::isTileStore(ValueId id) const {
+  const Instr& instr = body_[id];
+  return instr.kind == Kind::Store || (instr.op == Op::Scatter && !varies(instr.offset()));
+}
+
 std::string ValueEmitter::term(int index, int axis, const std::string& coordinate) {
   const Factor stride = schedule_.indices[index].strides[axis];
   if (stride == Factor::Zero) return "";
@@ -107,12 +112,41 @@ void ValueEmitter::locateRow(const std::string& position) {
   for (const Instr& instr : body_) {
     if (instr.index >= 0) used.insert(instr.index);
   }
-  for (int index : used) {
-    const bool shifted = schedule_.indices[index].offset != Factor::Zero;
-    std::string sum = shifted ? arguments.use({.kind = Number::Offset, .index = index}) : "0";
-    for (int axis = 0; axis < schedule_.keptRank; ++axis) sum += term(index, axis, text("x", axis));
-    out.line("const Index row", index, " = ", sum, ";");
+  for (int index : used) out.line("const Index row", index, " = ", rowIndexOf(index), ";");
+}
+
+std::string ValueEmitter::rowIndexOf(int index) {
+  const bool shifted = schedule_.indices[index].offset != Factor::Zero;
+  std::string sum = shifted ? arguments.use({.kind = Number::Offset, .index = index}) : "0";
+  for (int axis = 0; axis < schedule_.keptRank; ++axis) sum += term(index, axis, text("x", axis));
+  return sum;
+}
+
+std::vector<ValueId> ValueEmitter::streamingLoads() const {
+  std::vector<ValueId> loads;
+  for (ValueId id = 0; id < std::ssize(body_); ++id) {
+    if (!body_[id].isPlainLoad() || !body_[id].perElement) continue;
+    const std::vector<Factor>& strides = schedule_.indices[body_[id].index].strides;
+    if (schedule_.accesses[id].vector == Vector::Elements &&
+        std::ranges::count(strides, Factor::Zero) == 0) {
+      loads.push_back(id);
+    }
   }
+  return loads;
+}
+
+void ValueEmitter::locateRowAhead(const std::string& position, std::span<const ValueId> loads) {
+  for (ValueId id : loads) out.line("Index ahead", id, ";");
+  out.block("", [&] {
+    splitPosition(position, 0, schedule_.keptRank);
+    for (ValueId id : loads)
+      out.line("ahead", id, " = ", rowIndexOf(body_[id].index), " - row", body_[id].index, ";");
+  });
+}
+
+void ValueEmitter::prefetch(ValueId load) {
+  out.line(Arguments::operand(body_[load].buffer), ".prefetch(at", body_[load].index, " + ahead",
+           load, ");");
 }
 
 void ValueEmitter::locateChunk(const std::string& position, std::span<const ValueId> ids) {
@@ -134,8 +168,7 @@ std::string ValueEmitter::indexOf(ValueId id, bool acrossRows, bool acrossElemen
   std::string sum = text(instr.perElement ? "at" : "row", instr.index);
   if (acrossRows) sum += term(instr.index, schedule_.keptRank - 1, "r");
   if (acrossElements) sum += term(instr.index, schedule_.rank - 1, "i");
-  if (instr.kind == Kind::Load && instr.operands[0] != kNoValue)
-    sum += text(" + ", names_[instr.operands[0]]);
+  if (instr.offset() != kNoValue) sum += text(" + ", names_[instr.offset()]);
   return sum;
 }
 
@@ -162,12 +195,21 @@ std::string ValueEmitter::expression(ValueId id, const std::string& live) {
     return condition.empty() ? load
                              : text(condition, " ? ", load, " : ", typeOf(instr.dtype), "{}");
   }
+  if (instr.op == Op::Uniform && width_ > 1 && schedule_.accesses[instr.operands[1]].countsPairs)
+    return drawFromPair(instr);
   std::vector<std::string> operands;
   for (ValueId operand : instr.operands) {
     if (operand != kNoValue) operands.push_back(names_[operand]);
   }
   if (instr.op == Op::Check && !live.empty()) operands[1] += text(" || !", live);
   return expressionOf(instr, operands, coarse_[id]);
+}
+
+// Spelt so that the compiler sees which draws share a hash.
+std::string ValueEmitter::drawFromPair(const Instr& draw) {
+  const ValueId counter = draw.operands[1];
+  return text("gk::uniformOfPair(", names_[draw.operands[0]], ", gk::I64((",
+              indexOf(counter, shapeOf(counter).height > 1, false), ") >> 1) + i / 2, i % 2)");
 }
 
 void ValueEmitter::define(ValueId id, const std::string& live) {
@@ -210,6 +252,18 @@ void ValueEmitter::storeTile(ValueId store, const std::string& gathered) {
   out.line(shape.eachPack(), Arguments::operand(instr.buffer),
            operand.atomic ? ".addAtomically(" : ".storePack(", packIndexOf(store), ", ", value,
            ");");
+}
+
+void ValueEmitter::scatter(ValueId id) {
+  const Instr& instr = body_[id];
+  const TileShape tile = wholeTile();
+  const std::string operands =
+      text(indexOf(id, tile.height > 1, tile.width > 1), ", ", names_[instr.operands[0]]);
+  const std::string call = instr.op == Op::Scatter ? text("store(", operands)
+                           : instr.op == Op::ScatterSum
+                               ? text("addAtomically(", operands)
+                               : text("combineAtomically(", operands, ", ", combinerOf(instr));
+  out.line(Arguments::operand(instr.buffer), ".", call, ");");
 }
 
 }  // namespace gk::cuda

@@ -43,6 +43,9 @@ class ValueEmitter {
   bool varies(ValueId id) const;
   // A load whose offset and condition are the same throughout the tile.
   bool isTileLoad(ValueId id) const;
+  // A store, or a scatter that overwrites at one offset throughout the tile.
+  bool isTileStore(ValueId id) const;
+  bool isCoarse(ValueId id) const { return coarse_[id]; }
 
   const std::string& nameOf(ValueId id) const { return names_[id]; }
   void rename(ValueId id, std::string name) { names_[id] = std::move(name); }
@@ -50,6 +53,13 @@ class ValueEmitter {
   // Each splits `position` into coordinates, and defines the indices that `ids` use.
   void locateRow(const std::string& position);
   void locateChunk(const std::string& position, std::span<const ValueId> ids);
+
+  // The loads that stream through a row, and through other memory in the next.
+  std::vector<ValueId> streamingLoads() const;
+  // Defines `ahead<n>` for each of `loads`: how much further on it is in the row at `position`.
+  void locateRowAhead(const std::string& position, std::span<const ValueId> loads);
+  // Prefetches the current chunk of that row.
+  void prefetch(ValueId load);
 
   // The value at the current `r` and `i`. Loads and checks happen only where `live` holds.
   std::string expression(ValueId id, const std::string& live = "");
@@ -61,6 +71,8 @@ class ValueEmitter {
   void declareGathered(ValueId id, const TileShape& shape, const std::string& name);
   void gather(ValueId id, const TileShape& shape, const std::string& name);
   void storeTile(ValueId store, const std::string& gathered);
+  // Writes the value at the current `r` and `i`.
+  void scatter(ValueId id);
 
   Writer out;
   Arguments arguments;
@@ -68,6 +80,8 @@ class ValueEmitter {
  private:
   std::string term(int index, int axis, const std::string& coordinate);
   void splitPosition(const std::string& position, int firstAxis, int endAxis);
+  std::string rowIndexOf(int index);
+  std::string drawFromPair(const Instr& draw);
   std::string indexOf(ValueId id, bool acrossRows, bool acrossElements);
   std::string packIndexOf(ValueId id);
   std::string conditionOf(const Instr& load, const std::string& live) const;

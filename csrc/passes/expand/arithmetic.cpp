@@ -16,6 +16,8 @@ struct Operands {
 // ones that live on the host. On CPU it is the right operand of a product or quotient, at any rank.
 enum class Scalars : uint8_t { Sum, Product };
 
+bool isOnHost(Value x) { return !x.isTensor() || x.node()->type.device.kind == Device::Kind::Cpu; }
+
 bool isScalarOnCpu(Value x, DType dtype) {
   require(x.numel() == 1 || provablyDiffer(x.numel(), 1) || widens(x.dtype(), dtype),
           "how it rounds depends on a size");
@@ -27,8 +29,7 @@ Operands promote(const Site& s, Value a, Value b, Typing typing, Scalars rule) {
   const DType dtype = resultType(s, typing, {a, b});
   const auto convert = [&](Value x, bool exactOnCpu) {
     if (!isHalf(dtype)) return x.to(dtype);
-    const bool isOnHost = !x.isTensor() || x.node()->type.device.kind == Device::Kind::Cpu;
-    const bool exact = s.onCpu() ? exactOnCpu && isScalarOnCpu(x, dtype) : isOnHost;
+    const bool exact = s.onCpu() ? exactOnCpu && isScalarOnCpu(x, dtype) : isOnHost(x);
     return x.to(exact ? DType::F32 : dtype);
   };
   return {convert(a, false), convert(b, rule == Scalars::Product), dtype};
@@ -57,8 +58,11 @@ Value multiply(const Site& s) {
 Value trueDivide(const Site& s) {
   const Value divisor = s.value(1);
   const auto [a, b, dtype] = promote(s, s.value(0), divisor, IntToFloat, Scalars::Product);
-  // Eager on CUDA multiplies by a number's reciprocal.
-  return (s.onCpu() || divisor.isTensor() ? a / b : a * (1 / divisor)).to(dtype);
+  if (s.onCpu() || !isOnHost(divisor)) return (a / b).to(dtype);
+  // Eager on CUDA multiplies by the reciprocal, which it takes before it rounds the divisor.
+  if (!divisor.isTensor()) return (a * (1 / divisor)).to(dtype);
+  const DType exact = widens(divisor.dtype(), computeType(dtype)) ? computeType(dtype) : DType::F64;
+  return (a * (1 / divisor.to(exact)).to(computeType(dtype))).to(dtype);
 }
 
 // Only eager on CPU raises.

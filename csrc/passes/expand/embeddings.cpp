@@ -33,7 +33,7 @@ Value histogram(Value index, const Size& count) {
 // The gradient of a table of `count` rows, from that of the rows which `index` picked.
 Value tableGradient(const Site& s, Value rows, Value index, const Size& count, Value padding,
                     bool perUse) {
-  require(s.canScatter(), "it is a library op");
+  require(s.onCpu(), "it is a library op");
   const Value isUsed = index != padding;
   index = checkedIndex(where(isUsed, index, 0), count, Fault::Index);
   if (perUse) {
@@ -129,7 +129,7 @@ class Bags {
 };
 
 Pooling poolingAt(const Site& s, size_t i) {
-  require(s.canScatter() && (s.integer(i) == kSum || s.integer(i) == kMean), "it is a library op");
+  require(s.onCpu() && (s.integer(i) == kSum || s.integer(i) == kMean), "it is a library op");
   return static_cast<Pooling>(s.integer(i));
 }
 

@@ -71,7 +71,7 @@ class Expansion {
         images_(source.size()) {
     context_.defaultFloat = rules.defaultFloat;
     context_.fillsEmpty = rules.fillsEmpty;
-    context_.scattersOnCpu = !libraries.atScatters;
+    context_.isDeterministic = rules.isDeterministic;
     for (const Node* node : source.nodes()) {
       randomCalls_ += node->effect() == Effect::Ordered;
       for (Node* input : node->inputs) lastRead_[storageOf(input)] = node;

@@ -12,6 +12,8 @@ struct EagerRules {
   bool roundsDoublesOnce = false;
   // Deterministic algorithms fill new tensors with NaN, or with an integer's largest value.
   bool fillsEmpty = false;
+  // They also rule out atomics, whose order varies.
+  bool isDeterministic = false;
 };
 
 // Where the libraries are stronger than gk's own kernels on the CPU, on this processor.
@@ -20,8 +22,6 @@ struct LibraryStrengths {
   bool always = false;
   // It multiplies halves in hardware; and PyTorch's precision switches let float32 use that.
   bool halves = false, float32 = false;
-  // gk has no scatters with indices, as on CUDA.
-  bool atScatters = false;
   // Its vectors can neither convert nor multiply int64s.
   bool atInt64 = false;
 };

@@ -152,7 +152,7 @@ class Pooling {
   Value routed(Value small, Value indices) const {
     require(indices.dtype() == DType::I64 && indices.shape() == small.shape(),
             "its indices do not fit");
-    return s_.canScatter() ? scattered(small, indices) : gathered(small, indices);
+    return s_.onCpu() ? scattered(small, indices) : gathered(small, indices);
   }
 
  private:

@@ -12,6 +12,11 @@ void requireScatters(const Site& s) {
   require(s.canScatter(), "it is a library op, which follows use_deterministic_algorithms");
 }
 
+// For the sums that eager makes repeatable on CUDA too, by sorting their indices.
+void requireOrderedScatters(const Site& s) {
+  require(s.onCpu(), "it is a library op, which adds in the same order on every run");
+}
+
 // The argument at `i`, which must have the dtype of what it is written into.
 Value source(const Site& s, size_t i) {
   const Value values = s.value(i);
@@ -198,14 +203,14 @@ std::optional<Value> putUnderMask(const Site& s) {
 
 Value indexPut(const Site& s) {
   if (const auto masked = putUnderMask(s)) return *masked;
-  requireScatters(s);
+  s.flag(3) ? requireOrderedScatters(s) : requireScatters(s);
   const Value x = s.tensor(0);
   return scatterInto(s, s.flag(3) ? Op::ScatterSum : Op::Scatter, x,
                      advancedIndexing(x, s.values(1)), source(s, 2));
 }
 
 Value maskedIndexAdd(const Site& s) {
-  requireScatters(s);
+  requireOrderedScatters(s);
   const Value x = s.tensor(0);
   if (x.numel() == 0) return x;
   return scatterInto(s, Op::ScatterSum, x, advancedIndexing(x, s.values(2), true),

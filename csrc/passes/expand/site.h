@@ -29,7 +29,7 @@ class Site {
     std::vector<Symbol> dataDependentSymbols = {};
     DType defaultFloat = DType::F32;
     bool fillsEmpty = false;
-    bool scattersOnCpu = true;
+    bool isDeterministic = false;
     // Of the call being expanded.
     Destination destination = Destination::Computed;
   };
@@ -43,8 +43,8 @@ class Site {
 
   Builder& builder() const { return context_.builder; }
   bool onCpu() const { return builder().device.kind == Device::Kind::Cpu; }
-  // Whether a kernel can scatter through indices.
-  bool canScatter() const { return onCpu() && context_.scattersOnCpu; }
+  // Whether a kernel can scatter through indices. On CUDA, values that meet arrive in any order.
+  bool canScatter() const { return onCpu() || !context_.isDeterministic; }
   // See EagerRules.
   bool fillsEmpty() const { return context_.fillsEmpty; }
   Destination destination() const { return context_.destination; }

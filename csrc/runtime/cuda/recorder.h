@@ -32,6 +32,7 @@ class Recorder {
   virtual void takeTurn(const std::function<void()>& turn) = 0;
 
   // Within a turn: captures what `work` enqueues, without running it. It allocates from the pool.
+  // If `work` runs out of memory, it may be called again.
   virtual std::unique_ptr<Recording> record(const std::function<void()>& work) = 0;
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
 };

@@ -1,4 +1,5 @@
-#include <ATen/ops/empty.h>
+#include <ATen/Context.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "driver/host.h"
@@ -6,24 +7,25 @@
 namespace gk::cuda {
 namespace {
 
-// The emulator's device is the CPU.
 c10::Device toTorch(Device device) {
-  if (device.kind == Device::Kind::Cpu) return c10::kCPU;
   return {c10::kCUDA, static_cast<c10::DeviceIndex>(device.index)};
 }
 
 }  // namespace
 
 CUstream currentStream(Device device) {
-  if (device.kind == Device::Kind::Cpu) return nullptr;
   const c10::Stream stream = c10::impl::getDeviceGuardImpl(c10::kCUDA)->getStream(toTorch(device));
   return static_cast<CUstream>(stream.native_handle());
 }
 
 std::shared_ptr<void> allocate(Device device, int64_t bytes) {
-  const auto tensor = std::make_shared<at::Tensor>(
-      at::empty({bytes}, at::device(toTorch(device)).dtype(at::kByte)));
-  return {tensor, tensor->mutable_data_ptr()};
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  const c10::DeviceGuard guard(toTorch(device));
+  const auto memory = std::make_shared<c10::DataPtr>(
+      at::detail::getCUDAHooks().getCUDADeviceAllocator()->allocate(bytes));
+  return {memory, memory->get()};
 }
+
+void warn(const std::string& message) { TORCH_WARN(message); }
 
 }  // namespace gk::cuda

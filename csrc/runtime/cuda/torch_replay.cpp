@@ -105,8 +105,7 @@ class GraphReplay final : public Replay {
     std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || recordingsLeft_ < 0 || recorder_.isCapturing()) return direct(stack);
     if (fits(stack) && (recording_ || isReadyToRecord())) {
-      // No input may die within the turn. That can take the GIL, whose holder may be waiting for
-      // the turn to end, in order to destroy a recording.
+      // No input may die within the turn. That can take the GIL, and others wait for the turn.
       Stack outputs;
       recorder_.takeTurn([&] {
         if (!recording_) tryToRecord(stack, direct);
@@ -224,8 +223,9 @@ class GraphReplay final : public Replay {
       record(stack, direct);
     } catch (const std::exception& error) {
       recordingsLeft_ = -1;
+      const auto* torchs = dynamic_cast<const c10::Error*>(&error);
       TORCH_WARN("torch_gk launches a graph's kernels one by one, as capturing them failed: ",
-                 error.what());
+                 torchs != nullptr ? torchs->what_without_backtrace() : error.what());
     }
   }
 

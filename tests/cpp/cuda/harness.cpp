@@ -11,8 +11,12 @@ CUstream currentStream(Device /*device*/) { return testing::currentTestStream; }
 
 std::shared_ptr<void> allocate(Device /*device*/, int64_t bytes) {
   const auto memory = std::make_shared<std::vector<char>>(bytes, '\xff');
-  return {memory, memory->data()};
+  return {memory->data(), [memory](void* /*address*/) {
+            emulator::enqueue(testing::currentTestStream, [memory] { return CUDA_SUCCESS; });
+          }};
 }
+
+void warn(const std::string& message) { testing::warnings.push_back(message); }
 
 }  // namespace gk::cuda
 
@@ -87,7 +91,7 @@ bool Memory::hasSameBits(const Memory& other) const {
 
 EmulatedGpu::EmulatedGpu(int multiprocessors, std::filesystem::path cache, int index,
                          size_t moduleLimit)
-    : toolkit(cuda::Library({GK_EMULATOR_LIBRARY}), cuda::Library({GK_EMULATOR_LIBRARY}),
+    : toolkit(cuda::Library({"libcuda.so.1"}), cuda::Library({GK_EMULATED_NVRTC}),
               std::move(cache)),
       gpu(toolkit, {Device::Kind::Cuda, index}, moduleLimit) {
   gpu.info.multiprocessors = multiprocessors;
@@ -95,12 +99,14 @@ EmulatedGpu::EmulatedGpu(int multiprocessors, std::filesystem::path cache, int i
 
 EmulatedGpu::~EmulatedGpu() {
   cuda::waitForBackground();
+  const cuda::Gpu::Scope scope(gpu);
   gpu.trimModules();
 }
 
 void EmulatedGpu::run(cuda::LaunchPlan plan, const Memory& memory) {
   const cuda::Gpu::Scope scope(gpu);
   cuda::Variant(gpu, std::move(plan), false, cuda::Urgency::Awaited).run(memory.buffers, nullptr);
+  gpu.driver.check(emulator::catchUp(nullptr), "running a plan");
 }
 
 TemporaryFolder::TemporaryFolder() {

@@ -7,6 +7,7 @@
 
 #include "driver/variant.h"
 #include "emulator/controls.h"
+#include "emulator/streams.h"
 #include "support/cuda_problems.h"
 
 namespace gk::testing {
@@ -32,11 +33,13 @@ class Memory {
 
 // The stream that the launcher finds current.
 inline thread_local CUstream currentTestStream = nullptr;
+// What the launcher has told the user.
+inline std::vector<std::string> warnings;
 
 // An emulated GPU. Its binaries are kept in the build folder unless a test brings its own.
 struct EmulatedGpu {
   explicit EmulatedGpu(int multiprocessors = 132,
-                       std::filesystem::path cache = GK_EMULATOR_LIBRARY ".cache", int index = 0,
+                       std::filesystem::path cache = GK_EMULATED_NVRTC ".cache", int index = 0,
                        size_t moduleLimit = 0);
   ~EmulatedGpu();
 

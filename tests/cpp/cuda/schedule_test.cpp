@@ -116,6 +116,30 @@ TEST(AtomicAdd, ReplacesThePartialSumsOfSplitRows) {
   EXPECT_TRUE(memory.isCorrect());
 }
 
+TEST(Scatters, KeepTheirRowsBesideAStoreForEachRow) {
+  constexpr int64_t kRows = 24;
+  Problem problem = problemsOf(R"(graph(%x: i32[4, m], %ids: i64[n], %a: i32[n, m]) {
+    %y = aten.index_add.default(%x, 0, %ids, %a, 1)
+    return %y })",
+                               {{"n", 70}, {"m", kRows}})
+                        .back();
+  Kernel kernel = *problem.kernel;
+  std::vector<Instr>& body = kernel.nests.at(0).body;
+  std::vector<Index>& indices = problem.geometries.at(0).indices;
+  body.push_back({.kind = Instr::Kind::Constant, .dtype = DType::I32, .value = int64_t{7}});
+  body.push_back({.kind = Instr::Kind::Store,
+                  .dtype = DType::I32,
+                  .operands = {static_cast<ValueId>(body.size()) - 1, kNoValue, kNoValue},
+                  .buffer = static_cast<int>(kernel.buffers.size()),
+                  .index = static_cast<int>(indices.size())});
+  indices.push_back({0, {1, 0}});
+  kernel.buffers.push_back({DType::I32, true});
+  problem.lengths.push_back(kRows);
+  problem.kernel = std::make_shared<Kernel>(std::move(kernel));
+  EmulatedGpu emulated(1);
+  EXPECT_THAT(expectCorrect(emulated, problem), ContainsRegex("rows.*scattered"));
+}
+
 TEST(HostScalars, ArePassedByValue) {
   EmulatedGpu emulated;
   const Problem problem = problemsOf(R"(graph(%x: f32[n]@cuda:0, %scale: f64[]) {

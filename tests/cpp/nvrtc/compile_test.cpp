@@ -1,5 +1,6 @@
 // Compiles for real GPUs with the real NVRTC, which needs none to be present.
 
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 
 #include "codegen/cuda/planner.h"
@@ -12,6 +13,8 @@ namespace {
 using ::testing::HasSubstr;
 
 const cuda::Compiler& compiler() {
+  // Where there is a driver, NVRTC caches its results, and a hit has no log.
+  setenv("CUDA_CACHE_DISABLE", "1", 1);
   static const cuda::Compiler nvrtc(cuda::Library({GK_NVRTC_LIBRARY}));
   return nvrtc;
 }
@@ -69,6 +72,21 @@ TEST(Nvrtc, CompilesEveryOpForOldAndNewArchitectures) {
     for (const int architecture : {75, 90})
       EXPECT_THAT(logOf(launch.source, architecture), HasSubstr("registers"));
   }
+}
+
+TEST(Nvrtc, RefusesAGpuOlderThanVolta) {
+  EXPECT_THAT([] { compiler().optionsFor(61, false); },
+              ::testing::ThrowsMessage<Unsupported>(HasSubstr("sm_70 or newer")));
+}
+
+// In a process of its own, where no compile has loaded them.
+TEST(NvrtcDeathTest, FindsItsBuiltinsBeforeTheFirstCompile) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto exitWithVerdict = [] {
+    const std::string name = "libnvrtc-builtins.so." + compiler().version();
+    std::exit(dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr ? 0 : 1);
+  };
+  EXPECT_EXIT(exitWithVerdict(), ::testing::ExitedWithCode(0), "");
 }
 
 TEST(Nvrtc, GivesPtxForAnUnknownArchitectureAndTheLogForAnError) {

@@ -146,6 +146,16 @@ inline constexpr auto kColumnSoftmax = R"(graph(%x: f32[n, m]) {
   %y = aten._log_softmax.default(%x, 0, false)
   return %y })";
 
+inline constexpr auto kLogSumExp = R"(graph(%x: f32[n, m]) {
+  %y = aten.logsumexp.default(%x, [1], false)
+  return %y })";
+
+inline constexpr auto kScatters =
+    R"(graph(%x: i32[4, m], %y: f32[4, m], %ids: i64[n], %a: i32[n, m], %b: f32[n, m]) {
+  %sums = aten.index_add.default(%x, 0, %ids, %a, 2)
+  %peaks = aten.index_reduce.default(%y, 0, %ids, %b, "amax", true)
+  return %sums, %peaks })";
+
 inline constexpr auto kNormalizeInPlace = R"(graph(%x: f32[n, m], %total: f32[n, 1]) {
   %sum = aten.sum.dim_IntList(%x, [1], true, none)
   %y = aten.sub.Tensor(%x, %sum, 1)
@@ -241,11 +251,10 @@ inline Problem everyOp() {
     for (int operand = 0; operand < 3; ++operand) access(Instr::Kind::Load, dtype, kNoValue);
     for (const Op op : allOps()) {
       const OpDef& def = defOf(op);
-      const bool fits = op == Op::Uniform ? dtype == DType::I64
-                        : op == Op::Where ? dtype == DType::Bool
-                                          : (def.domain & domain) != 0;
-      if (def.cuda.empty() || !fits) continue;
-      compute(op, def.predicate ? DType::Bool : op == Op::Uniform ? DType::F32 : dtype, def.arity);
+      const bool fits = op == Op::Where ? dtype == DType::Bool : (def.domain & domain) != 0;
+      // Each device has its own random numbers.
+      if (def.cuda.empty() || !fits || op == Op::Uniform) continue;
+      compute(op, def.predicate ? DType::Bool : dtype, def.arity);
     }
     for (auto to = DType::Bool; to != DType::Other; to = DType(static_cast<int>(to) + 1))
       compute(Op::Cast, to, 1);
@@ -281,10 +290,15 @@ inline std::vector<Scenario> scenarios() {
       {"Gather", kEmbeddingNorm, 21, 512, 1, "^rows in registers: .* 1x8"},
       {"WarpRows", kAddLayerNorm, 13, 768, 1, "^rows in registers: .* 32 to a row, 3 tiles"},
       {"BlockRows", kAddLayerNorm, 3, 2048, 132, "^rows in registers: .* 256 to a row, 1 tiles"},
-      {"ShortRows", kSoftmax, 500, 24, 1, "^rows in registers: .* 1 to a row"},
+      {"ShortRows", kSoftmax, 500, 24, 1, "^rows in registers: .* 4 to a row, 1 tiles"},
+      {"ShortestRows", kSoftmax, 1100, 8, 1, "^rows in registers: .* 1 to a row"},
       {"MaskedRows", kMaskedSoftmax, 5, 512, 1, "^rows in registers: .* 1x8"},
       {"PeeledRows", kSoftmax, 50, 197, 1, "^rows in registers, peeled"},
-      {"SharedRows", kSoftmax, 3, 50257, 1, "^rows in shared memory, peeled"},
+      {"SharedRows", kSoftmax, 3, 50257, 1, "^rows in shared memory, peeled, online"},
+      {"OnlineRows", kLogSumExp, 3, 30000, 1, "^looped rows, online"},
+      {"SplitOnlineRows", kSoftmax, 2, 70001, 132, "parts, peeled, online"},
+      {"OnlineColumns", kColumnSoftmax, 300, 72, 1, "^interleaved looped rows, online"},
+      {"Scatters", kScatters, 70, 40, 1, "^pointwise, scattered"},
       {"LoopedRows", kNormalizeInPlace, 2, 60000, 1, "^looped rows:"},
       {"SplitRows", kNormalizeInPlace, 2, 80001, 132, "^looped rows in .* parts, peeled"},
       {"SplitTotal", kTotal, 300, 100, 132, "^looped rows in .* parts"},

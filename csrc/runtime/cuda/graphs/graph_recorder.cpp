@@ -6,11 +6,13 @@
 #include <c10/core/Event.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/core/StreamGuard.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
-#include <optional>
+#include <vector>
 
 #include "driver/devices.h"
 #include "driver/gpu.h"
@@ -19,7 +21,7 @@
 namespace gk::cuda {
 namespace {
 
-using Pool = std::shared_ptr<const c10::MempoolId_t>;
+using at::cuda::CUDAGraph;
 
 // The generator's state lives in tensors that graphs update in place, in or out of inference mode.
 template <typename Action>
@@ -30,35 +32,14 @@ void outsideInferenceMode(Action action) {
 
 class Graph final : public Recording {
  public:
-  Graph(std::recursive_mutex& turns, Pool pool) : turns_(turns), pool_(std::move(pool)) {}
-
-  // PyTorch retires a pool with its last graph, which must not happen as another is about to join.
-  ~Graph() override {
-    const std::lock_guard lock(turns_);
-    graph_.reset();
-    pool_.reset();
-  }
-
-  void capture(const std::function<void()>& work) {
-    outsideInferenceMode([&] { graph_->capture_begin(*pool_, cudaStreamCaptureModeThreadLocal); });
-    std::exception_ptr failure;
-    try {
-      work();
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    graph_->capture_end();
-    if (failure) std::rethrow_exception(failure);
-  }
+  explicit Graph(std::shared_ptr<CUDAGraph> graph) : graph_(std::move(graph)) {}
 
   void replay() override {
     outsideInferenceMode([&] { graph_->replay(); });
   }
 
  private:
-  std::recursive_mutex& turns_;
-  Pool pool_;
-  std::optional<at::cuda::CUDAGraph> graph_{std::in_place};
+  std::shared_ptr<CUDAGraph> graph_;
 };
 
 void waitFor(c10::Stream waiting, c10::Stream awaited) {
@@ -93,17 +74,14 @@ class GraphRecorder final : public Recorder {
   }
 
   std::unique_ptr<Recording> record(const std::function<void()>& work) override {
-    Pool pool = pool_.lock();
-    if (!pool) pool_ = pool = std::make_shared<c10::MempoolId_t>(at::cuda::graph_pool_handle());
-    auto graph = std::make_unique<Graph>(turns_, std::move(pool));
-    // Starting a capture really writes the generator's state, which earlier replays may be reading.
-    waitFor(side_, current());
-    {
-      const c10::StreamGuard guard(side_);
-      graph->capture(work);
+    destroyUnusedGraphs();
+    try {
+      return capture(work);
+    } catch (const c10::OutOfMemoryError&) {
+      // The pool cannot use the blocks that direct runs left cached, nor free them while capturing.
+      c10::cuda::CUDACachingAllocator::emptyCache();
+      return capture(work);
     }
-    waitFor(current(), side_);
-    return graph;
   }
 
   void copy(void* to, const void* from, size_t bytes) override {
@@ -115,14 +93,55 @@ class GraphRecorder final : public Recorder {
  private:
   c10::cuda::CUDAStream current() const { return c10::cuda::getCurrentCUDAStream(index_); }
 
+  std::unique_ptr<Recording> capture(const std::function<void()>& work) {
+    // Starting a capture really writes the generator's state, which earlier replays may be reading.
+    const c10::Stream caller = current();
+    waitFor(side_, caller);
+    const c10::StreamGuard guard(side_);
+    // That state is allocated then, too. If it cannot be, torch 2.11 aborts in ~CUDAGraph.
+    constexpr size_t kRoomForState = 4096;
+    c10::cuda::CUDACachingAllocator::get()->allocate(kRoomForState);
+
+    auto graph = std::make_shared<CUDAGraph>();
+    const c10::MempoolId_t pool = graphs_.empty() ? at::cuda::graph_pool_handle() : pool_;
+    outsideInferenceMode([&] { graph->capture_begin(pool, cudaStreamCaptureModeThreadLocal); });
+    std::exception_ptr failure;
+    try {
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    graph->capture_end();
+    pool_ = pool;
+    graphs_.push_back(graph);
+    waitFor(caller, side_);
+    if (failure) std::rethrow_exception(failure);
+    return std::make_unique<Graph>(std::move(graph));
+  }
+
+  // A graph must outlast its replays, and no capture allows its destruction. So it stays here after
+  // its Recording, which may die in any thread at any time.
+  //
+  // The first stays for good, to keep the pool. Older releases cache cuBLAS's workspace there, and
+  // would hand it to the graphs of a later pool as well.
+  void destroyUnusedGraphs() {
+    if (graphs_.empty()) return;
+    const auto unused = std::partition(graphs_.begin() + 1, graphs_.end(),
+                                       [](const auto& graph) { return graph.use_count() > 1; });
+    if (unused == graphs_.end()) return;
+    lastTurn_.synchronize();
+    graphs_.erase(unused, graphs_.end());
+  }
+
   Gpu& gpu_;
   c10::DeviceIndex index_;
   // The allocator reuses memory only within a stream, so one captures all. PyTorch hands its
   // streams out in turn, and fewer programs ask for those of high priority.
   c10::cuda::CUDAStream side_;
-  std::recursive_mutex turns_;
+  std::mutex turns_;
   c10::Event lastTurn_{c10::kCUDA};
-  std::weak_ptr<const c10::MempoolId_t> pool_;
+  c10::MempoolId_t pool_;
+  std::vector<std::shared_ptr<CUDAGraph>> graphs_;
 };
 
 }  // namespace

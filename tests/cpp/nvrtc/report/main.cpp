@@ -5,6 +5,7 @@
 // Prints a line for each library call and each launch. FOLDER gets the launches' sources and, for
 // each architecture, their binaries and what ptxas said of them.
 
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -76,6 +77,8 @@ void report(const Plan& plan, const fs::path& folder, std::span<char*> architect
 
 int main(int count, char** words) {
   const std::span arguments(words, count);
+  // Where there is a driver, NVRTC caches its results, and a hit has no log.
+  setenv("CUDA_CACHE_DISABLE", "1", 1);
   try {
     if (count < 2) throw std::invalid_argument("usage: cuda_report FOLDER [ARCHITECTURE...]");
     gk::report(gk::planOf(gk::str(std::cin.rdbuf())), arguments[1], arguments.subspan(2));

@@ -1,0 +1,96 @@
+"""Runs each op on the stream that was current where the user's code called it.
+
+Dynamo turns `with torch.cuda.stream(s)` into a note on each node inside. Here each change of stream
+becomes a call, which has no result and is therefore a barrier that no op moves across.
+"""
+
+import contextlib
+import contextvars
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
+
+Run = Callable[[list[Any]], Any]
+
+# What takes the running graph back to its caller's stream.
+_entered: contextvars.ContextVar[contextlib.ExitStack] = contextvars.ContextVar("entered")
+
+
+def names_streams(graph: fx.Graph) -> bool:
+    return any(_stream_of(node) is not None for node in graph.nodes)
+
+
+def compile_with_streams(module: fx.GraphModule, compile_graph: Callable[[], Run]) -> Run:
+    """Changes `module`, if it names streams, before `compile_graph` sees it."""
+    if not names_streams(module.graph):
+        return compile_graph()
+    _insert_switches(module.graph)
+    module.recompile()
+    return _restoring(compile_graph())
+
+
+def _insert_switches(graph: fx.Graph) -> None:
+    current = None
+    shared: dict[tuple[fx.Node, int | None], None] = {}
+    for node in filter(_may_launch, list(graph.nodes)):
+        if _stream_of(node) != current:
+            current = _stream_of(node)
+            with graph.inserting_before(node):
+                graph.call_function(_switch_stream, (current,))
+        for operand in node.all_input_nodes:
+            if _stream_of(operand) != current and _is_on_device(operand):
+                shared[operand, current] = None
+    with graph.inserting_before(graph.output_node()):
+        graph.call_function(_finish, (list(shared),))
+
+
+def _restoring(run: Run) -> Run:
+    def run_and_restore(inputs: list[Any]) -> Any:
+        with contextlib.ExitStack() as entered:
+            token = _entered.set(entered)
+            try:
+                return run(inputs)
+            finally:
+                _entered.reset(token)
+
+    return run_and_restore
+
+
+def _stream_of(node: fx.Node) -> int | None:
+    """Its number among Dynamo's objects, or None for the caller's."""
+    return None if node.op == "placeholder" else node.meta.get("custom", {}).get("stream")
+
+
+def _may_launch(node: fx.Node) -> bool:
+    return node.op == "call_function" and node.target is not operator.getitem
+
+
+def _is_on_device(node: fx.Node) -> bool:
+    value = node.meta.get("val")
+    return isinstance(value, torch.Tensor) and value.is_cuda
+
+
+@fx.has_side_effect
+def _switch_stream(number: int | None) -> None:
+    entered = _entered.get()
+    entered.close()
+    if number is not None:
+        stream: Any = get_external_object_by_index(number)
+        entered.enter_context(stream)
+
+
+@fx.has_side_effect
+def _finish(shared: list[tuple[torch.Tensor, int | None]]) -> None:
+    """Takes each tensor that another stream than its own has read, with that stream.
+
+    gk frees or overwrites a tensor at its last use, sooner than the user's code may count on. So
+    these live until here, and the allocator learns who may still be reading them.
+    """
+    for tensor, number in shared:
+        _switch_stream(number)
+        tensor.record_stream(torch.cuda.current_stream(tensor.device))
+    _switch_stream(None)
