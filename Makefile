@@ -52,7 +52,7 @@ random-windows: build-tests
 
 architectures: build-tests
 	GK_PRETRAINED=1 $(BIN)/python -m pytest -q tests/python/test_architectures.py \
-	  tests/python/test_decoders.py tests/python/test_image_models.py
+	  tests/python/test_decoders.py tests/python/test_image_models.py tests/python/test_docs.py
 
 sanitize: sanitize-address sanitize-thread
 

@@ -69,13 +69,25 @@ def _run(*command: object) -> str:
 def write_model(config: Any, weights: str, path: Path) -> None:
     wide = path.with_suffix(".wide")
     _write_gguf(config, wide)
-    _run("llama-quantize", wide, path, FORMATS[weights])
+    _run("llama-quantize", "--pure", wide, path, FORMATS[weights])
     wide.unlink()
 
 
 def token_seconds(path: Path, prompt: int, written: int) -> tuple[float, float]:
     """What a token takes to read, and to write after the prompt."""
-    bench = "llama-bench", "-m", path, "-t", torch.get_num_threads(), "-r", 1, "-o", "json"
+    on_the_cpu = "-ngl", 0, "-dev", "none"
+    bench = (
+        "llama-bench",
+        *on_the_cpu,
+        "-m",
+        path,
+        "-t",
+        torch.get_num_threads(),
+        "-r",
+        1,
+        "-o",
+        "json",
+    )
     (reading,) = json.loads(_run(*bench, "-p", prompt, "-n", 0))
     (writing,) = json.loads(_run(*bench, "-p", 0, "-n", written, "-d", prompt))
     return 1 / reading["avg_ts"], 1 / writing["avg_ts"]

@@ -66,7 +66,7 @@ def test_guides_run_fused(page, tmp_path, monkeypatch):
         save_first_layers(DEEP_MODEL)
     blocks = [code for _, code in BLOCK.findall(page.read_text())]
     assert blocks
-    run_python(FUSED.format(blocks=blocks), timeout=None, TORCH_GK_FLAGS="--strict=true")
+    run_python(FUSED.format(blocks=blocks), timeout=1800, TORCH_GK_FLAGS="--strict=true")
 
 
 @pytest.mark.parametrize("page", PAGES + GUIDES, ids=lambda page: page.name)

@@ -55,8 +55,9 @@ class Rehearsal:
     def compare(self, compiled: _Call, eager: _Call) -> Times:
         """Leaves the state as it finds it."""
         after = Snapshot(self._roots)
-        devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-        with _stopwatch, torch.random.fork_rng(list(devices)):
+        if not (self._start.is_whole and after.is_whole):
+            return Times(failure="the call reaches too many objects to take back what it does")
+        with _stopwatch:
             try:
                 return self._compare(compiled, _stance("force_eager")(eager), after)
             except Exception as error:
@@ -84,13 +85,19 @@ class Rehearsal:
 
     def _time(self, call: _Call, context: Any = None) -> float:
         self._start.restore()
+        versions = self._start.versions()
+        devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
         try:
-            with context or contextlib.nullcontext():
+            with torch.random.fork_rng(list(devices)), context or contextlib.nullcontext():
                 start = _now()
                 call()
-                return _now() - start
+                seconds = _now() - start
         finally:
             self._journal.undo()
+        written = (x for x, version in versions.items() if x._version != version)
+        if not all(map(self._journal.covers, written)):
+            raise ValueError("it wrote to a tensor that the call before it left alone")
+        return seconds
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:

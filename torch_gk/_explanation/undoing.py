@@ -6,6 +6,7 @@ import functools
 import gc
 import sys
 import types
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 # A function may reach a whole data set.
 _MOST_OBJECTS = 500_000
 _CONTAINERS = dict, list, set, tuple, collections.deque
-_HOLDERS = types.CellType, types.MethodType, types.SimpleNamespace, functools.partial
+_HOLDERS = types.CellType, types.MethodType, functools.partial, types.SimpleNamespace, Namespace
 # The batch norms write these although their schemas do not say so.
 _STATISTICS = "running_mean", "running_var"
 
@@ -34,6 +35,11 @@ class Snapshot:
                 seen[id(value)] = value
                 self._restorers += _restorers_of(value)
                 pending += _reached_from(value)
+        self.is_whole = not pending
+        self._tensors = [x for x in seen.values() if _is_tensor(x) and not x.is_inference()]
+
+    def versions(self) -> dict[torch.Tensor, int]:
+        return {tensor: tensor._version for tensor in self._tensors}
 
     def restore(self) -> None:
         for restore in self._restorers:
@@ -43,15 +49,21 @@ class Snapshot:
 def _reached_from(value: Any) -> list[Any]:
     kind = type(value)
     if kind is types.FunctionType:
-        if _is_foreign(value.__module__ or "") or value.__module__.startswith("torch."):
+        module = value.__module__ or ""
+        if _is_foreign(module) or module.startswith("torch."):
             return [getattr(value, "__wrapped__", None)]
         return [value.__closure__, *_globals_of(value).values()]
     if issubclass(kind, (*_CONTAINERS, *_HOLDERS)):
         return gc.get_referents(value)
-    if issubclass(kind, type | torch.Tensor):
+    # An iterator may read from a file or from other processes, which cannot go back with it.
+    if issubclass(kind, type | torch.Tensor) or hasattr(kind, "__next__"):
         return []
     is_open = issubclass(kind, torch.nn.Module) or not _is_foreign(kind.__module__)
     return [getattr(value, "__dict__", None)] if is_open else []
+
+
+def _is_tensor(value: Any) -> bool:
+    return issubclass(type(value), torch.Tensor) and not torch.nn.parameter.is_lazy(value)
 
 
 def _is_foreign(module: str) -> bool:
@@ -69,7 +81,7 @@ def _restorers_of(value: Any) -> Iterator[Callable[[], object]]:
     kind = type(value)
     if issubclass(kind, dict | list | set | collections.deque):
         yield functools.partial(_refill, value, _contents_of(value))
-    elif issubclass(kind, torch.Tensor):
+    elif _is_tensor(value):
         gradient = value.grad if value.is_leaf or value.retains_grad else None
         yield functools.partial(_rebind, value, value.detach(), gradient)
     elif kind is torch.Generator:
@@ -118,6 +130,7 @@ class Journal(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self._made: set[Any] = set()
+        self._written: set[Any] = set()
         self._values: dict[Any, tuple[torch.Tensor, torch.Tensor]] = {}
 
     @classmethod
@@ -137,12 +150,18 @@ class Journal(TorchDispatchMode):
         return result
 
     def _keep(self, tensor: torch.Tensor) -> None:
+        if tensor._base is not None and not tensor.grad_fn:
+            tensor = tensor._base
         key = _place(tensor) or id(tensor)
         if _memory(tensor) in self._made or key in self._values or tensor.is_meta:
             return
         if tensor.grad_fn:
             raise RuntimeError("it would write again to a tensor that has a history")
         self._values[key] = tensor, tensor.clone()
+        self._written.add(_memory(tensor))
+
+    def covers(self, tensor: torch.Tensor) -> bool:
+        return _memory(tensor) in self._written
 
     def undo(self) -> None:
         for tensor, value in reversed(self._values.values()):
