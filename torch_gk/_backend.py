@@ -70,16 +70,16 @@ class _GraphCompiler:
         self.pregrad.before_partitioning(joint)
         return partition(joint, *args, **kwargs)
 
-    def compile(self, phase: str, module: fx.GraphModule, *_: Any, is_branch: bool = False) -> Any:
+    def compile(self, phase: str, module: fx.GraphModule, *_: Any) -> Any:
         """A CompiledGraph, or else a function that takes its inputs in one list."""
         if phase == "forward":
             _decline_donations()
         obey_stride_tags(module)
-        return compile_with_streams(module, lambda: self._compile_or_warn(phase, module, is_branch))
+        return compile_with_streams(module, lambda: self._compile_or_warn(phase, module))
 
-    def _compile_or_warn(self, phase: str, module: fx.GraphModule, is_branch: bool) -> Any:
+    def _compile_or_warn(self, phase: str, module: fx.GraphModule) -> Any:
         try:
-            return self._compile(phase, module, is_branch)
+            return self._compile(phase, module)
         except Exception as error:
             if self.options.strict:
                 raise
@@ -87,40 +87,43 @@ class _GraphCompiler:
             warnings.warn(f"torch_gk runs a graph through ATen because of {error!r}", stacklevel=1)
             return make_boxed_func(module)
 
-    def _compile(self, phase: str, module: fx.GraphModule, is_branch: bool) -> Any:
+    def _compile(self, phase: str, module: fx.GraphModule) -> Any:
         if self.options.uses_operators:
             return OperatorGraph(module, self.options)
-        if phase != "backward" and self.options.enables(
-            "transcribe", "undo_copies", self.options.opt_level > 0
-        ):
-            call_mutating_ops_directly(module)
-            if phase == "inference" and not is_branch:
-                return_inputs_themselves(module)
-        if self.options.enables("transcribe", "expand_flex_attention", self.options.opt_level > 0):
-            expand_flex_attention(module)
-        is_whole_inference = phase == "inference" and not is_branch
-        freezes = self.options.freeze_weights and is_whole_inference
-        compile_branch = functools.partial(self._compile_branch, phase)
-        transcription = transcribe(module, compile_branch, _weights() if freezes else ())
+        self._rewrite(phase, module)
+        if phase == "inference" and self._undoes_copies():
+            return_inputs_themselves(module)
+        freezes = self.options.freeze_weights and phase == "inference"
+        prepare = functools.partial(self._prepare_subgraph, phase)
+        transcription = transcribe(module, prepare, _weights() if freezes else ())
         is_backward = phase == "backward"
         source = Source(
             phase,
             transcription.text,
             transcription.constants,
             str(self.options),
-            passes=[] if is_backward or is_branch else self.pregrad.applied,
+            passes=[] if is_backward else self.pregrad.applied,
             amends=Amends.of(module.graph, is_backward),
-            weights=frozenset(_weights() if is_whole_inference else ()),
-            direct_call=find_direct_call(module.graph) if is_whole_inference else None,
+            weights=frozenset(_weights() if phase == "inference" else ()),
+            direct_call=find_direct_call(module.graph) if phase == "inference" else None,
         )
         graph = CompiledGraph(source, self.options)
         if self.options.verify:
             return verified(graph, module, transcription, self.options)
         return graph
 
-    def _compile_branch(self, phase: str, module: fx.GraphModule) -> Callable[..., Any]:
-        run = self.compile(phase, module, is_branch=True)
-        return lambda *operands: tuple(run(list(operands)))
+    def _prepare_subgraph(self, phase: str, module: fx.GraphModule) -> None:
+        obey_stride_tags(module)
+        self._rewrite(phase, module)
+
+    def _rewrite(self, phase: str, module: fx.GraphModule) -> None:
+        if phase != "backward" and self._undoes_copies():
+            call_mutating_ops_directly(module)
+        if self.options.enables("transcribe", "expand_flex_attention", self.options.opt_level > 0):
+            expand_flex_attention(module)
+
+    def _undoes_copies(self) -> bool:
+        return self.options.enables("transcribe", "undo_copies", self.options.opt_level > 0)
 
 
 def _decline_donations() -> None:

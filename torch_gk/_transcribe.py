@@ -11,14 +11,14 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 
 from ._types import Types, is_ragged
 
 aten = torch.ops.aten
 
 # The numbers of c10::ScalarType, c10::MemoryFormat and c10::Layout.
-_ENUMS: dict[Any, int] = {
+ENUMS: dict[Any, int] = {
     torch.uint8: 0,
     torch.int8: 1,
     torch.int16: 2,
@@ -27,10 +27,16 @@ _ENUMS: dict[Any, int] = {
     torch.float16: 5,
     torch.float32: 6,
     torch.float64: 7,
+    torch.complex32: 8,
     torch.complex64: 9,
     torch.complex128: 10,
     torch.bool: 11,
     torch.bfloat16: 15,
+    torch.float8_e5m2: 23,
+    torch.float8_e4m3fn: 24,
+    torch.uint16: 27,
+    torch.uint32: 28,
+    torch.uint64: 29,
     torch.contiguous_format: 0,
     torch.preserve_format: 1,
     torch.channels_last: 2,
@@ -55,8 +61,12 @@ _PLAIN_KINDS = ("Tensor", "Number", "Int", "SymInt", "Float", "Bool", "SymBool",
 _COLLECTIVES = ("_c10d_functional", "_c10d_functional_autograd", "c10d", "_dtensor")
 # These return an alias although their schemas do not say so.
 _UNDECLARED_ALIASES = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "wait_tensor")
-# Higher-order ops that do nothing with a subgraph but call it.
-_CONTROL_FLOW = ("cond", "while_loop", "invoke_subgraph")
+# The higher-order ops of csrc/runtime/control_flow.h. Each one's last argument goes whole to the
+# last inputs of its subgraphs.
+_CONTROL_FLOW = (
+    *("cond", "switch", "invoke_subgraph", "while_loop", "while_loop_stack_output"),
+    *("scan", "map_impl", "associative_scan"),
+)
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(?!\s*File ")\s*(.*)')
 
 
@@ -71,14 +81,15 @@ class Transcription:
 
 def transcribe(
     module: fx.GraphModule,
-    compile_branch: Callable[[fx.GraphModule], Any] = lambda branch: branch,
+    prepare: Callable[[fx.GraphModule], None] = lambda subgraph: None,
     frozen: Iterable[int] = (),
+    types: type[Types] = Types,
 ) -> Transcription:
-    """`compile_branch` gives what control flow is to call in place of a subgraph.
+    """`prepare` may rewrite each subgraph of control flow before it is transcribed.
 
     `frozen` has the positions of the inputs that freeze_weights may prepare ahead.
     """
-    return _Transcriber(module, compile_branch).transcribe(frozen)
+    return _Transcriber(module, prepare, types).transcribe(frozen)
 
 
 class _NeedsPythonError(Exception):
@@ -150,7 +161,7 @@ def _describe(op: OpOverload) -> _Operator:
     )
 
 
-def _quote(text: str) -> str:
+def quote(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
@@ -163,7 +174,16 @@ def user_line(stack_trace: str) -> str:
     if not frames:
         return ""
     path, number, source = frames[-1]
-    return "from " + _quote(f"{os.path.basename(path)}:{number}: {source}")
+    return "from " + quote(f"{os.path.basename(path)}:{number}: {source}")
+
+
+def _is_plain_value(traced: Any) -> bool:
+    return isinstance(traced, (torch.Tensor, *_NUMBERS, type(None))) and not is_ragged(traced)
+
+
+def _as_sequence(outputs: Any) -> Any:
+    """The test of a while_loop returns its one value bare."""
+    return outputs if isinstance(outputs, list | tuple) else [outputs]
 
 
 def user_module(meta: dict[str, Any]) -> str:
@@ -178,8 +198,7 @@ def user_module(meta: dict[str, Any]) -> str:
 
 def _argument(value: Any) -> str:
     if isinstance(value, fx.Node):
-        traced = value.meta.get("val")
-        if not isinstance(traced, (torch.Tensor, *_NUMBERS, type(None))) or is_ragged(traced):
+        if not _is_plain_value(value.meta.get("val")):
             raise _NeedsPythonError
         return f"%{value.name}"
     if isinstance(value, list | tuple):
@@ -191,9 +210,9 @@ def _argument(value: Any) -> str:
     if isinstance(value, float):
         return repr(float(value))
     if isinstance(value, str | torch.device):
-        return _quote(str(value))
-    if isinstance(value, torch.dtype | torch.memory_format | torch.layout) and value in _ENUMS:
-        return str(_ENUMS[value])
+        return quote(str(value))
+    if isinstance(value, torch.dtype | torch.memory_format | torch.layout) and value in ENUMS:
+        return str(ENUMS[value])
     raise _NeedsPythonError
 
 
@@ -247,10 +266,16 @@ def untyped_statement(node: fx.Node) -> str:
 
 
 class _Transcriber:
-    def __init__(self, module: fx.GraphModule, compile_branch: Callable[..., Any]) -> None:
+    def __init__(
+        self, module: fx.GraphModule, prepare: Callable[..., None], types: type[Types]
+    ) -> None:
         self._module = module
-        self._compile_branch = compile_branch
-        self._types = Types()
+        self._prepare = functools.cache(prepare)
+        self._types = types()
+        self._frozen: set[fx.Node] = set()
+        # Names, by text. Equal subgraphs are one.
+        self._subgraphs: dict[str, str] = {}
+        self._bodies: dict[tuple[fx.GraphModule, tuple[int, ...]], str] = {}
         self._inputs: list[str] = []
         self._constants: list[Any] = []
         self._none = ""
@@ -263,15 +288,18 @@ class _Transcriber:
         self._inputs = [self._definition(node) for node in placeholders]
         for position in frozen:
             self._inputs[position] += " frozen"
+            self._frozen.add(placeholders[position])
         for node in graph.nodes:
             if node.op == "get_attr":
-                self._lift(self._attribute(node), node.name)
+                if not self._is_subgraph(node) or not all(map(self._is_control_flow, node.users)):
+                    self._lift(self._attribute(node), node.name)
             elif node.op == "output":
-                outputs = [self._output(value) for value in node.args[0]]
+                outputs = [self._output(value) for value in _as_sequence(node.args[0])]
             # Tracing has already checked a tensor's metadata.
             elif node.op != "placeholder" and node.target != aten._assert_tensor_metadata.default:
                 self._body[node] = self._statement(node)
         lines = [
+            *(f"subgraph {name} {{\n{text}}}" for text, name in self._subgraphs.items()),
             *self._types.declarations,
             f"graph({', '.join(self._inputs)}) {{",
             *self._body.values(),
@@ -290,13 +318,7 @@ class _Transcriber:
         return f"%{node.name}{annotation}"
 
     def _attribute(self, node: Any) -> Any:
-        value = operator.attrgetter(node.target)(self._module)
-        is_branch = (
-            isinstance(value, fx.GraphModule)
-            and all(getattr(user.target, "__name__", "") in _CONTROL_FLOW for user in node.users)
-            and isinstance(value.graph.output_node().args[0], list | tuple)
-        )
-        return self._compile_branch(value) if is_branch else value
+        return operator.attrgetter(node.target)(self._module)
 
     def _lift(self, value: Any, name: str = "") -> str:
         name = name or f"constant.{len(self._constants)}"
@@ -319,11 +341,59 @@ class _Transcriber:
             sequence, index = node.args
             return f"  {self._definition(node)} = item(%{sequence}) dims=[{index}]"
         try:
-            call = _native_call(node)
+            call = self._control_flow(node) if self._is_control_flow(node) else _native_call(node)
         except _NeedsPythonError:
             call = self._python_call(node)
-        clauses = _clauses(node, "barrier" if self._defines_sizes(node) else _effect(node))
+        is_barrier = self._defines_sizes(node) or self._writes_through_subgraph(node)
+        clauses = _clauses(node, "barrier" if is_barrier else _effect(node))
         return f"  {self._definition(node)} = {call} {clauses}"
+
+    def _is_subgraph(self, node: fx.Node) -> bool:
+        return node.op == "get_attr" and isinstance(self._attribute(node), fx.GraphModule)
+
+    def _is_control_flow(self, node: fx.Node) -> bool:
+        """Whether C++ can run it, which takes plain operands and a tuple of results."""
+        if not isinstance(node.target, HigherOrderOperator):
+            return False
+        operands = (x.meta.get("val") for x in node.all_input_nodes if not self._is_subgraph(x))
+        return (
+            node.target.name() in _CONTROL_FLOW
+            and isinstance(node.meta.get("val"), list | tuple)
+            and all(map(_is_plain_value, operands))
+        )
+
+    def _control_flow(self, node: Any) -> str:
+        name, args = node.target.name(), node.args
+        if name == "invoke_subgraph":
+            args = args[0], args[2:]
+
+        def spell(value: Any) -> str:
+            if isinstance(value, list | tuple):
+                return f"[{', '.join(map(spell, value))}]"
+            if isinstance(value, fx.Node) and self._is_subgraph(value):
+                return self._body_of(self._attribute(value), args[-1])
+            return _argument(value)
+
+        return f"higher_order.{name}({', '.join(map(spell, args))})"
+
+    def _body_of(self, subgraph: fx.GraphModule, last_operands: Any) -> str:
+        self._prepare(subgraph)
+        first = len(subgraph.graph.find_nodes(op="placeholder")) - len(last_operands)
+        frozen = tuple(i for i, x in enumerate(last_operands, first) if x in self._frozen)
+        if (subgraph, frozen) not in self._bodies:
+            inner = transcribe(subgraph, self._prepare, frozen, type(self._types))
+            name = self._subgraphs.setdefault(inner.text, f"g{len(self._subgraphs)}")
+            captured = ["none" if x is None else self._lift(x) for x in inner.constants]
+            self._bodies[subgraph, frozen] = f"[{', '.join([f'@{name}', *captured])}]"
+        return self._bodies[subgraph, frozen]
+
+    def _writes_through_subgraph(self, node: fx.Node) -> bool:
+        if not self._is_control_flow(node):
+            return False
+        subgraphs = map(self._attribute, filter(self._is_subgraph, node.all_input_nodes))
+        parts = (part for subgraph in subgraphs for part in subgraph.modules())
+        ops = (inner.target for part in parts for inner in part.graph.nodes)
+        return any(isinstance(op, OpOverload) and op._schema.is_mutable for op in ops)
 
     def _defines_sizes(self, node: fx.Node) -> bool:
         # Where an assert has equated a data-dependent size with a known one, no symbol is new, but
@@ -339,7 +409,7 @@ class _Transcriber:
         arguments = fx.node.map_arg((node.args, node.kwargs), operands.__getitem__)
         names = [self._lift(_PythonCall(node.target, arguments)), *(f"%{x}" for x in operands)]
         reason = f"{getattr(node.target, '__name__', node.target)} is called through Python"
-        return f"python.call({', '.join(names)}) because {_quote(reason)}"
+        return f"python.call({', '.join(names)}) because {quote(reason)}"
 
 
 def _is_token(node: fx.Node) -> bool:

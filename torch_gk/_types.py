@@ -104,16 +104,20 @@ class Types:
         return self._spell(size.node.expr) or self._define(size.node)
 
     def _define(self, node: Any) -> str:
-        expr, shape_env = node.expr, node.shape_env
+        expr = node.expr
         name = str(expr) if expr.is_Symbol else f"e{len(self.declarations)}"
-        bounds = shape_env.bound_sympy(expr)
-        low, high = (int(max(-_INFINITY, min(x, _INFINITY))) for x in (bounds.lower, bounds.upper))
-        divisors = [mod.args[1] for mod in shape_env.divisible if mod.args[0] == expr]
-        multiple = math.lcm(*(int(divisor) for divisor in divisors if divisor.is_Integer))
+        low, high, multiple = self._facts(node)
         hint = "" if node.hint is None else f" hint={node.hint}"
         self.declarations.append(f"symbol {name} min={low} max={high} multiple={multiple}{hint}")
         self._spellings[expr] = name
         return name
+
+    def _facts(self, node: Any) -> tuple[int, int, int]:
+        """Its least and greatest values, and a number that divides it."""
+        bounds = node.shape_env.bound_sympy(node.expr)
+        low, high = (int(max(-_INFINITY, min(x, _INFINITY))) for x in (bounds.lower, bounds.upper))
+        divisors = [mod.args[1] for mod in node.shape_env.divisible if mod.args[0] == node.expr]
+        return low, high, math.lcm(*(int(divisor) for divisor in divisors if divisor.is_Integer))
 
     def _spell(self, expr: sympy.Expr) -> str | None:
         spelling = self._spellings.get(expr) or self._compose(expr)
@@ -132,3 +136,29 @@ class Types:
         if form is None or len(spelled) < len(operands):
             return None
         return f"{form[0]}({form[1].join(spelled)})"
+
+
+class ExportedTypes(Types):
+    """For an exported program, which no guard of Dynamo's stands in front of."""
+
+    def _facts(self, node: Any) -> tuple[int, int, int]:
+        low, high, multiple = super()._facts(node)
+        if derivation := _derivation(node.expr):
+            multiple = math.lcm(multiple, derivation[1])
+        # Tracing takes a size to be at least 2, and export then admits less.
+        return 1 if low == 2 and node.hint is not None else low, high, multiple
+
+    def _define(self, node: Any) -> str:
+        name = super()._define(node)
+        if derivation := _derivation(node.expr):
+            symbol, factor, offset = derivation
+            self._spellings.setdefault(symbol, f"(({name} - ({offset})) // {factor})")
+        return name
+
+
+def _derivation(expr: Any) -> tuple[sympy.Symbol, int, int] | None:
+    """The symbol, factor and offset of a derived dimension, such as `4 * Dim("n") + 8`."""
+    offset, product = expr.as_coeff_Add()
+    factor, symbol = product.as_coeff_Mul()
+    is_derived = symbol.is_Symbol and factor.is_Integer and factor > 0 and offset % factor == 0
+    return (symbol, int(factor), int(offset)) if is_derived else None

@@ -12,13 +12,14 @@ namespace {
 
 class Parser {
  public:
-  Parser(std::string_view text, Syntax syntax) : in_(text), isFull_(syntax == Syntax::Full) {}
+  Parser(Scanner& in, Syntax syntax, int depth = 0)
+      : in_(in), isFull_(syntax == Syntax::Full), depth_(depth) {}
 
   Graph parse() {
+    while (isFull_ && in_.acceptWord("subgraph")) subgraph();
     while (isFull_ && in_.acceptWord("symbol")) symbol();
     if (!in_.acceptWord("graph")) in_.fail("expected 'graph'");
     Graph parsed = graph();
-    if (!in_.atEnd()) in_.fail("expected the end of the text");
     if (const auto defect = findDefect(parsed)) throw BadInput("invalid graph: ", *defect);
     // Only now is it safe to index by a view's attributes.
     for (Node* view : inheritingViews_) view->type.layout = derivedLayout(*view);
@@ -54,6 +55,15 @@ class Parser {
     const int64_t value = in_.integer();
     if (!std::in_range<int>(value)) in_.fail("a number is out of range");
     return static_cast<int>(value);
+  }
+
+  void subgraph() {
+    const std::string name(in_.word());
+    in_.expect("{");
+    Graph parsed = nested([&] { return Parser(in_, Syntax::Full, depth_).parse(); });
+    in_.expect("}");
+    if (!subgraphs_.emplace(name, std::make_shared<const Graph>(std::move(parsed))).second)
+      in_.fail("@", name, " is defined twice");
   }
 
   void symbol() {
@@ -175,6 +185,11 @@ class Parser {
     if (in_.peek() == '%') {
       call.inputs.push_back(value(scope));
       return {Argument::Operand{static_cast<int>(call.inputs.size()) - 1}};
+    }
+    if (in_.accept("@")) {
+      const std::string name(in_.word());
+      if (!subgraphs_.contains(name)) in_.fail("@", name, " is not defined");
+      return {Argument::Subgraph{name, subgraphs_.at(name)}};
     }
     if (in_.peek() == '"') return {in_.string()};
     if (in_.accept("[")) {
@@ -305,9 +320,10 @@ class Parser {
     return std::move(scope.graph);
   }
 
-  Scanner in_;
+  Scanner& in_;
   const bool isFull_;
-  int depth_ = 0;
+  int depth_;
+  std::unordered_map<std::string, std::shared_ptr<const Graph>> subgraphs_;
   std::unordered_map<std::string, Size> symbols_;
   std::vector<Node*> inheritingViews_;
 };
@@ -318,7 +334,10 @@ Graph parseGraph(std::string_view text, Syntax syntax) {
   if (text.size() > kMaxTextBytes) {
     throw BadInput("a graph of ", text.size(), " bytes is past the limit of ", kMaxTextBytes);
   }
-  return Parser(text, syntax).parse();
+  Scanner in(text);
+  Graph graph = Parser(in, syntax).parse();
+  if (!in.atEnd()) in.fail("expected the end of the text");
+  return graph;
 }
 
 }  // namespace gk

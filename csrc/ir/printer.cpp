@@ -2,6 +2,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <map>
 #include <sstream>
 #include <unordered_set>
 
@@ -90,6 +91,7 @@ class Printer {
       if (const auto* real = argument.as<double>()) return toText(*real);
       if (const auto* text = argument.as<std::string>()) return quoted(*text);
       if (const auto* list = argument.as<Argument::List>()) return "[" + textOf(*list, call) + "]";
+      if (const auto* subgraph = argument.as<Argument::Subgraph>()) return "@" + subgraph->name;
       const auto* operand = argument.as<Argument::Operand>();
       return operand ? names_[call.input(operand->index)->id] : "none";
     });
@@ -145,6 +147,15 @@ void printSymbol(std::ostream& out, const Symbol& symbol) {
   out << "\n";
 }
 
+using Subgraphs = std::map<std::string, const Graph*>;
+
+void collectSubgraphs(const Argument::List& arguments, Subgraphs& found) {
+  for (const Argument& argument : arguments) {
+    if (const auto* list = argument.as<Argument::List>()) collectSubgraphs(*list, found);
+    if (const auto* it = argument.as<Argument::Subgraph>()) found[it->name] = it->graph.get();
+  }
+}
+
 }  // namespace
 
 std::string toText(Scalar value) {
@@ -159,6 +170,11 @@ std::string toText(Scalar value) {
 std::string toText(const Graph& graph) {
   std::ostringstream out;
   out.imbue(std::locale::classic());
+  Subgraphs subgraphs;
+  for (const Node* node : graph.nodesOf(Op::Call))
+    collectSubgraphs(node->call->arguments, subgraphs);
+  for (const auto& [name, subgraph] : subgraphs)
+    out << "subgraph " << name << " {\n" << toText(*subgraph) << "}\n";
   for (const Symbol& symbol : graph.symbols()) printSymbol(out, symbol);
   Printer(out, graph, 0).print();
   out << "\n";

@@ -1,6 +1,5 @@
 #include "runtime/bound_call.h"
 
-#include <ATen/ScalarOps.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
@@ -8,6 +7,7 @@
 
 #include "plan/host_ops.h"
 #include "runtime/allocator.h"
+#include "runtime/bound_argument.h"
 #include "runtime/python_object.h"
 #include "support/error.h"
 
@@ -17,89 +17,6 @@ namespace {
 using c10::IValue;
 using c10::TypeKind;
 using Operands = BoundCall::Operands;
-
-c10::TypePtr withoutOptional(const c10::TypePtr& type) {
-  return type->kind() == TypeKind::OptionalType ? type->containedType(0) : type;
-}
-
-// Does what Python's argument parser would. The mark makes a tensor promote as a number does.
-IValue coerce(IValue value, TypeKind wanted) {
-  if (wanted == TypeKind::TensorType && value.isScalar()) {
-    return at::native::wrapped_scalar_tensor(value.toScalar());
-  }
-  if (wanted == TypeKind::FloatType && value.isScalar()) return value.toScalar().toDouble();
-  if (wanted == TypeKind::IntType && value.isBool()) return int64_t{value.toBool()};
-  if (wanted == TypeKind::BoolType && value.isInt()) return value.toInt() != 0;
-  if (wanted == TypeKind::DeviceObjType && value.isString())
-    return c10::Device(value.toStringRef());
-  return value;
-}
-
-// An argument of a given type. What mentions no operand is built once.
-class BoundArgument {
- public:
-  BoundArgument(const Argument& argument, const c10::TypePtr& declared) {
-    const c10::TypePtr type = withoutOptional(declared);
-    kind_ = type->kind();
-    if (const auto* operand = argument.as<Argument::Operand>()) {
-      operand_ = operand->index;
-    } else if (const auto* list = argument.as<Argument::List>()) {
-      elementType_ = kind_ == TypeKind::ListType ? type->containedType(0) : c10::AnyType::get();
-      for (const Argument& element : *list) elements_.emplace_back(element, elementType_);
-      if (std::ranges::all_of(elements_, &BoundArgument::isConstant)) {
-        constant_ = evaluate({});
-        elementType_ = nullptr;
-      }
-    } else if (argument.as<Argument::None>()) {
-      if (declared->kind() == TypeKind::TensorType) constant_ = at::Tensor();
-    } else {
-      constant_ = coerce(literal(argument), kind_);
-    }
-  }
-
-  IValue evaluate(Operands operands) const {
-    if (operand_ >= 0) return coerce(operands[operand_], kind_);
-    if (!elementType_) return constant_;
-    c10::impl::GenericList list(elementType_);
-    list.reserve(elements_.size());
-    for (const BoundArgument& element : elements_) list.push_back(element.evaluate(operands));
-    // A schema spells SymInt[] as int[], but a kernel goes by the list's own type.
-    const auto isSymbolic = [](const auto& element) { return element.get().isSymInt(); };
-    if (elementType_->kind() == TypeKind::IntType &&
-        std::any_of(list.begin(), list.end(), isSymbolic)) {
-      list.unsafeSetElementType(c10::SymIntType::get());
-    }
-    return list;
-  }
-
- private:
-  static IValue literal(const Argument& argument) {
-    if (const auto* flag = argument.as<bool>()) return *flag;
-    if (const auto* integer = argument.as<int64_t>()) return *integer;
-    if (const auto* real = argument.as<double>()) return *real;
-    return *argument.as<std::string>();
-  }
-
-  bool isConstant() const { return operand_ < 0 && !elementType_; }
-
-  TypeKind kind_;
-  IValue constant_;
-  int operand_ = -1;
-  c10::TypePtr elementType_;
-  std::vector<BoundArgument> elements_;
-};
-
-using BoundArguments = std::vector<BoundArgument>;
-
-BoundArguments bindUntyped(const Call& call) {
-  BoundArguments arguments;
-  for (const Argument& given : call.arguments) arguments.emplace_back(given, c10::AnyType::get());
-  return arguments;
-}
-
-void push(const BoundArguments& arguments, Operands operands, std::vector<IValue>& stack) {
-  for (const BoundArgument& argument : arguments) stack.push_back(argument.evaluate(operands));
-}
 
 bool isPyTorchs(const Call& call) {
   return call.target.starts_with("aten.") || call.target.starts_with("prims.");
@@ -155,7 +72,7 @@ class OperatorCall final : public BoundCall {
 
 class HostCall final : public BoundCall {
  public:
-  HostCall(const Call& call, const HostOp& op) : op_(op), arguments_(bindUntyped(call)) {
+  HostCall(const Call& call, const HostOp& op) : op_(op), arguments_(bindUntyped(call.arguments)) {
     if (std::ssize(arguments_) != op.arity) {
       throw BadInput(call.target, " takes ", op.arity, " arguments, not ", arguments_.size());
     }
@@ -183,7 +100,7 @@ class HostCall final : public BoundCall {
 
 class PythonCall final : public BoundCall {
  public:
-  explicit PythonCall(const Call& call) : arguments_(bindUntyped(call)) {}
+  explicit PythonCall(const Call& call) : arguments_(bindUntyped(call.arguments)) {}
 
   IValue run(Operands operands, std::vector<IValue>& stack) const override {
     push(arguments_, operands, stack);

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "ir/call.h"
+#include "runtime/program.h"
 
 namespace c10 {
 class OperatorHandle;
@@ -20,6 +21,8 @@ class BoundCall {
     const c10::IValue& operator[](int i) const { return registers[indices[i]]; }
     std::span<const c10::IValue> registers;
     std::span<const int> indices;
+    // For a call that may loop.
+    InterruptCheck checkInterrupt = nullptr;
   };
 
   virtual ~BoundCall() = default;

@@ -196,7 +196,7 @@ class Executor::Frame {
   void call(const Step& step, const BoundCall& callee) {
     for (const Result& size : step.absorbed) registers_[size.target] = slots_[size.scalar];
     if (step.results[0].allocated) scratch_.emplace_back(allocate(step.results[0], slots_));
-    setExternal(step, callee.run({registers_, step.operands}, scratch_));
+    setExternal(step, callee.run({registers_, step.operands, checkInterrupt_}, scratch_));
   }
 
   void launchKernel(const Step& step) {
@@ -292,7 +292,8 @@ Executor::Executor(Plan plan, const Options& options)
     : plan_(std::move(plan)), scheduler_(plan_, options) {
   for (const Step& step : plan_.steps) {
     const bool isCall = step.kind == Step::Kind::Call;
-    calls_.push_back(isCall ? bindCall(*step.node->call, step.results[0].allocated) : nullptr);
+    calls_.push_back(
+        isCall ? subprograms_.bind(*step.node->call, step.results[0].allocated, options) : nullptr);
   }
   for (const PlannedKernel& kernel : plan_.kernels) labels_.push_back("gk::" + kernel.kernel->name);
 }

@@ -4,6 +4,7 @@
 #include "runtime/misfit.h"
 #include "runtime/scheduler.h"
 #include "runtime/stopwatch.h"
+#include "runtime/subprograms.h"
 
 namespace gk {
 
@@ -19,13 +20,17 @@ class Executor {
   // If a kernel fails to build it throws InternalError; the stack is empty if any step has run.
   Misfit run(Stack& stack, InterruptCheck checkInterrupt) const;
 
-  Description describe() const { return scheduler_.describe(stopwatch_); }
+  Description describe() const {
+    return subprograms_.describeWithin(scheduler_.describe(stopwatch_));
+  }
+  const Subprograms& subprograms() const { return subprograms_; }
 
  private:
   class Frame;
 
   const Plan plan_;
   const Scheduler scheduler_;
+  Subprograms subprograms_;
   // By step.
   std::vector<std::unique_ptr<BoundCall>> calls_;
   // By kernel, for the profiler.

@@ -2,18 +2,33 @@
 
 #include <c10/core/InferenceMode.h>
 
+#include <map>
+
+#include "runtime/control_flow.h"
+
 namespace gk {
 
 Interpreter::Interpreter(Graph transcription, Autograd autograd)
     : graph_(std::move(transcription)), bound_(graph_.size()) {
   // Binding turns numbers into tensors, which autograd may later have to save.
   const c10::InferenceMode ordinaryTensors(false);
+  std::map<std::shared_ptr<const Graph>, std::shared_ptr<const Interpreter>> subgraphs;
+  const auto makeRunner = [&](const std::shared_ptr<const Graph>& subgraph) -> Runner {
+    std::shared_ptr<const Interpreter>& inner = subgraphs[subgraph];
+    if (!inner) inner = std::make_shared<const Interpreter>(subgraph->clone(), autograd);
+    return [inner](Stack& stack, InterruptCheck check) {
+      stack = inner->run(std::move(stack), {}, check);
+    };
+  };
   std::vector<bool> isUsedLater(graph_.size());
   for (const Node* output : graph_.outputs) isUsedLater[output->id] = true;
   for (size_t id = graph_.size(); id-- > 0;) {
     const Node* node = graph_.nodes()[id];
     BoundNode& bound = bound_[node->id];
-    if (node->call) bound.call = bindCall(*node->call, false, autograd);
+    if (const Call* call = node->call.get()) {
+      bound.call = isControlFlow(call->target) ? bindControlFlow(*call, makeRunner)
+                                               : bindCall(*call, false, autograd);
+    }
     if (!isUsedLater[node->id]) bound.releases.push_back(node->id);
     for (const Node* operand : node->inputs) {
       bound.operands.push_back(operand->id);
@@ -23,16 +38,18 @@ Interpreter::Interpreter(Graph transcription, Autograd autograd)
   }
 }
 
-Stack Interpreter::run(Stack inputs, const Observer& observer) const {
+Stack Interpreter::run(Stack inputs, const Observer& observer,
+                       InterruptCheck checkInterrupt) const {
   TORCH_CHECK(inputs.size() == graph_.inputs().size(), "the graph takes ", graph_.inputs().size(),
               " inputs, not ", inputs.size());
   Stack values(graph_.size()), scratch;
   for (size_t i = 0; i < inputs.size(); ++i) values[graph_.inputs()[i]->id] = std::move(inputs[i]);
   for (const Node* node : graph_.nodes()) {
     const BoundNode& bound = bound_[node->id];
-    const BoundCall::Operands operands{values, bound.operands};
+    const BoundCall::Operands operands{values, bound.operands, checkInterrupt};
     c10::IValue& value = values[node->id];
     if (bound.call) {
+      if (checkInterrupt) checkInterrupt();
       if (observer.beforeCall) observer.beforeCall(*node, operands);
       value = bound.call->run(operands, scratch);
     } else if (node->op == Op::Item) {

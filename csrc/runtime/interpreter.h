@@ -24,7 +24,8 @@ class Interpreter {
   Interpreter(Graph transcription, Autograd autograd);
 
   // Returns the outputs, and lets go of each value after its last use.
-  Stack run(Stack inputs, const Observer& observer = {}) const;
+  Stack run(Stack inputs, const Observer& observer = {},
+            InterruptCheck checkInterrupt = nullptr) const;
 
   const Graph& graph() const { return graph_; }
 

@@ -126,9 +126,7 @@ class Program::State {
     const c10::NoGradGuard noGrad;
     // The transcription already holds autocast's casts.
     const c10::impl::ExcludeDispatchKeyGuard noAutocast(c10::autocast_dispatch_keyset);
-    Interpreter::Observer observer;
-    if (checkInterrupt) observer.beforeCall = [&](auto&&...) { checkInterrupt(); };
-    stack = unfused().run(std::move(stack), observer);
+    stack = unfused().run(std::move(stack), {}, checkInterrupt);
   }
 
   Description describe() {
@@ -138,7 +136,12 @@ class Program::State {
 
   std::string unfusedReason() {
     const std::lock_guard lock(mutex_);
-    return unfusedReason_;
+    return unfusedReason_.empty() && subprograms() ? subprograms()->unfusedReason()
+                                                   : unfusedReason_;
+  }
+
+  const Subprograms* subprograms() const {
+    return failed_ ? nullptr : &current_.load()->executor.subprograms();
   }
 
   std::atomic<int64_t> unfusedRuns = 0;
@@ -249,7 +252,10 @@ void Program::runUnfused(Stack& stack, InterruptCheck checkInterrupt) const {
   state_->runUnfused(stack, checkInterrupt);
 }
 
-int64_t Program::unfusedRuns() const { return state_->unfusedRuns; }
+int64_t Program::unfusedRuns() const {
+  const Subprograms* subprograms = state_->subprograms();
+  return state_->unfusedRuns + (subprograms ? subprograms->unfusedRuns() : 0);
+}
 
 std::string Program::unfusedReason() const { return state_->unfusedReason(); }
 

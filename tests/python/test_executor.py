@@ -64,15 +64,6 @@ def test_outputs_may_be_inputs_views_constants_and_sizes():
     assert part.data_ptr() == y[0, 1].data_ptr()
 
 
-def test_control_flow_fuses_inside_its_branches():
-    def fn(x):
-        return torch.cond(x.sum() > 0, lambda x: x.sin() * 2, lambda x: x.cos() + 1, (x,))
-
-    run = check(fn, torch.rand(9, requires_grad=True), fallbacks=["call"])
-    run.assert_matches_eager(-torch.rand(9, requires_grad=True))
-    assert {"aten.sin.default", "aten.cos.default"} <= {op for k in run.kernels for op in k.ops}
-
-
 @pytest.mark.parametrize("kind", ["strides", "dtype"])
 def test_a_library_result_is_brought_to_its_traced_layout(kind):
     x = torch.randn(4, 6)

@@ -168,7 +168,7 @@ def test_cond_with_parameters_and_dynamic_sizes():
     compiled = Compiled(fn, dynamic=True)
     for rows, sign in [(3, 1), (9, -1), (9, 1)]:
         compiled.assert_matches_eager((sign * torch.rand(rows, 16)).requires_grad_())
-    compiled.assert_fused(["call"])
+    compiled.assert_fused()
     assert "aten.tanh.default" in {op for kernel in compiled.kernels for op in kernel.ops}
 
 
