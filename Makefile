@@ -21,6 +21,7 @@ CXX_FILES = $(shell git ls-files '*.cpp' '*.h' '*.cu' '*.cuh')
 
 .PHONY: demo build build-tests test test-torch-2.11 lint fuzz format bench publish-benchmarks clean
 .PHONY: test-cuda-emulation opinfo random-graphs random-windows architectures sanitize test-aarch64
+.PHONY: fuzz-loader wheel
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -38,6 +39,9 @@ test: build-tests
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure
 	$(BIN)/python -m pytest -q -n $(JOBS) --durations 10
 	$(call on_stand_in,env PYTHON=$(BIN)/python JOBS=$(JOBS) OUT=build LIMIT=3600 .ci/gpu test)
+
+wheel: $(VENV)/.ready
+	GK_PIN_TORCH=1 $(BIN)/pip wheel --no-build-isolation --no-deps --wheel-dir dist .
 
 opinfo: build-tests
 	$(BIN)/python tests/python/opinfo.py --page docs/coverage.md
@@ -96,13 +100,16 @@ test-cuda-emulation: build-tests
 	build/cuda_test --gtest_brief=1 --gtest_filter='RandomSizes.*' --gtest_shuffle \
 	  --gtest_repeat=$(EMULATION_ROUNDS)
 
+fuzz-loader: build-tests
+	$(BIN)/python tests/python/forgeries.py --seconds $(FUZZ_SECONDS)
+
 # New inputs collect in build-fuzz, as does any that breaks a parser.
 fuzz: $(VENV)/.ready
 	.ci/install-packages clang libclang-rt-dev
 	$(BIN)/cmake -S . -B build-fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DGK_BUILD_RUNTIME=OFF \
 	  -DGK_BUILD_FUZZERS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='$(FUZZ_FLAGS)'
-	$(BIN)/cmake --build build-fuzz --target fuzz_graph fuzz_transcription fuzz_flags
-	cd build-fuzz && for parser in graph transcription flags; do mkdir -p $$parser && \
+	$(BIN)/cmake --build build-fuzz --target fuzz_graph fuzz_transcription fuzz_flags fuzz_manifest
+	cd build-fuzz && for parser in graph transcription flags manifest; do mkdir -p $$parser && \
 	  ./fuzz_$$parser -max_total_time=$(FUZZ_SECONDS) -timeout=5 -dict=../tests/cpp/fuzz/tokens.dict \
 	    $$parser ../tests/cpp/fuzz/corpus/$$parser || exit; done
 
@@ -121,6 +128,7 @@ publish-benchmarks: build-tests
 	$(BIN)/python -m benchmarks.products --publish
 	$(BIN)/python -m benchmarks.windows --publish
 	$(BIN)/python -m benchmarks.ops --publish
+	$(BIN)/python -m benchmarks.startup --publish
 	$(BIN)/python -m benchmarks kernels models dynamic fields vision flex --publish
 
 clean:

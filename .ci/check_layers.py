@@ -16,7 +16,7 @@ LAYERS = [
     ["aten"],
     ["ir"],
     ["passes"],
-    ["regions"],
+    ["regions", "manifest"],
     ["loops"],
     ["fusion"],
     ["kernels/cpu", "kernels/cuda"],
@@ -26,7 +26,7 @@ LAYERS = [
     ["ATen", "c10", "torch"],
     ["runtime"],
     ["operators"],
-    ["torchscript"],
+    ["archive", "torchscript"],
     ["pybind11", "Python.h"],
     ["python"],
 ]

@@ -27,9 +27,14 @@ endfunction()
 gk_torch_library(c10)
 gk_torch_library(torch_cpu)
 
+# Conda keeps the headers, like the libraries, in the environment's own folders.
+find_path(GK_TORCH_INCLUDE_DIR ATen/ATen.h HINTS ${GK_TORCH_DIR} ${GK_TORCH_DIR}/../../../..
+          PATH_SUFFIXES include NO_DEFAULT_PATH NO_CACHE REQUIRED)
+string(REGEX REPLACE "/$" "" GK_TORCH_INCLUDE_DIR ${GK_TORCH_INCLUDE_DIR})
+
 add_library(gk_torch INTERFACE)
-target_include_directories(gk_torch SYSTEM INTERFACE ${GK_TORCH_DIR}/include
-                           ${GK_TORCH_DIR}/include/torch/csrc/api/include)
+target_include_directories(gk_torch SYSTEM INTERFACE ${GK_TORCH_INCLUDE_DIR}
+                           ${GK_TORCH_INCLUDE_DIR}/torch/csrc/api/include)
 target_link_libraries(gk_torch INTERFACE ${GK_LIBRARY_c10} ${GK_LIBRARY_torch_cpu})
 # Leaves out the declarations of every ATen function that a file does not ask for.
 target_compile_definitions(gk_torch INTERFACE AT_PER_OPERATOR_HEADERS)

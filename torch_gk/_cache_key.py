@@ -2,6 +2,7 @@
 
 import functools
 import types
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -174,5 +175,6 @@ def _settings() -> list[Any]:
 
 @functools.cache
 def _build_stamp() -> str:
+    """By content, so that another installation of the same build finds the same entries."""
     files = [path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".so")]
-    return str(sorted((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files))
+    return str(sorted((path.name, zlib.crc32(path.read_bytes())) for path in files))

@@ -34,7 +34,7 @@ def fuse(
         fused = module.module()
     else:
         raise ValueError("an exported program's shapes are settled; pass dynamic_shapes to export")
-    replace_regions(fused, settings, may_need_gradients=True)
+    replace_regions(fused, settings, may_need_gradients=True, may_be_exported=True)
     return fused
 
 

@@ -1,4 +1,4 @@
-"""Where the TorchScript library is, for programs that use it without this package."""
+"""Where the libraries are, for programs that use them without this package."""
 
 from pathlib import Path
 

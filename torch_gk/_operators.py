@@ -33,14 +33,14 @@ class _Definition(NamedTuple):
 
 
 def replace_regions(
-    module: fx.GraphModule, options: Any, *, may_need_gradients: bool
+    module: fx.GraphModule, options: Any, *, may_need_gradients: bool, may_be_exported: bool = False
 ) -> set[_Definition]:
     """Rewrites `module` in place. The operators keep their programs for as long as it lives."""
     cuts = [_Cut(block, options, may_need_gradients) for block in _blocks_of(module)]
     may_recompute = not any(cut.leaves_writes() for cut in cuts)
     leases: dict[_Definition, Any] = {}
     for cut in cuts:
-        leases |= cut.apply(str(options), may_recompute)
+        leases |= cut.apply(str(options), may_recompute, may_be_exported)
     weakref.finalize(module, leases.clear).atexit = False
     return set(leases)
 
@@ -105,7 +105,9 @@ class _Cut:
     def leaves_writes(self) -> bool:
         return self._partition.has_undeclared_writes or any(map(_mutates, self._staying))
 
-    def apply(self, flags: str, may_recompute: bool) -> dict[_Definition, Any]:
+    def apply(
+        self, flags: str, may_recompute: bool, may_be_exported: bool
+    ) -> dict[_Definition, Any]:
         """Returns the leases of the operators that the graph now calls."""
         graph, nodes, outlines = self._module.graph, self._nodes, self._partition.regions
         replaced = [node for node in nodes if node not in self._staying]
@@ -116,13 +118,19 @@ class _Cut:
                 continue
             outline = outlines[entry - len(nodes)]
             definition = _Definition(outline.name, outline.transcription, flags, may_recompute)
-            leases[definition] = definition.lease()
+            lease = leases[definition] = definition.lease()
             with graph.inserting_before(self._output):
-                _emit(graph, _operator_named(leases[definition].name), outline, nodes)
+                keywords = {"definition": self._definition_of(lease)} if may_be_exported else {}
+                _emit(graph, getattr(torch.ops.gk, lease.name).default, keywords, outline, nodes)
         for node in reversed(replaced):
             graph.erase_node(node)
         self._module.recompile()
         return leases
+
+    def _definition_of(self, lease: Any) -> fx.Node:
+        """Exporting writes it into the call. As an attribute, it stays out of a printed graph."""
+        setattr(self._module, f"_{lease.name}", lease.definition)
+        return self._module.graph.create_node("get_attr", f"_{lease.name}", name="definition")
 
 
 def _prepare(graph: fx.Graph) -> None:
@@ -171,10 +179,14 @@ def _mutates(node: fx.Node) -> bool:
     return isinstance(node.target, HigherOrderOperator) and not _calls_block(node)
 
 
-def _emit(graph: fx.Graph, op: OpOverload, outline: Any, nodes: list[fx.Node]) -> None:
+def _emit(
+    graph: fx.Graph, op: OpOverload, keywords: Any, outline: Any, nodes: list[fx.Node]
+) -> None:
     """Adds the call, and puts its results in the places of the nodes that they stand for."""
     operands = [nodes[i] for i in outline.tensors], [nodes[i] for i in outline.integers]
-    call = graph.create_node("call_function", op, operands, name=op._opname.rpartition("_")[0])
+    call = graph.create_node(
+        "call_function", op, operands, keywords, name=op._opname.rpartition("_")[0]
+    )
     call.meta["val"] = [nodes[i].meta["val"] for i in outline.outputs]
     for position, i in enumerate(outline.outputs):
         result = graph.call_function(operator.getitem, (call, position))
@@ -183,10 +195,8 @@ def _emit(graph: fx.Graph, op: OpOverload, outline: Any, nodes: list[fx.Node]) -
 
 
 @functools.cache
-def _operator_named(name: str) -> OpOverload:
-    op = getattr(torch.ops.gk, name).default
+def support_fake_tensors(op: OpOverload) -> None:
     torch.library.register_torch_dispatch(op, FakeTensorMode, _run_on_fake_tensors)
-    return op
 
 
 def _run_on_fake_tensors(mode: Any, op: OpOverload, types: Any, args: Any, kwargs: Any) -> Any:

@@ -23,6 +23,14 @@ def resolve(options: Mapping[str, Any] | None, mode: str | None = None) -> Any:
     return extension().Options(os.environ.get("TORCH_GK_FLAGS", ""), _as_text(flags))
 
 
+def saved_flags(options: Mapping[str, Any] | None) -> Any:
+    """The `_C.Options` that a file keeps. TORCH_GK_FLAGS applies where it is loaded."""
+    saved = extension().Options("--freeze_weights", _as_text(options or {}))
+    if saved.dump_as_text or saved.verify or saved.uses_operators:
+        raise ValueError("a saved program takes none of dump_as_text, verify and executor")
+    return saved
+
+
 def _as_text(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [(str(key), _spell(value)) for key, value in flags.items() if value is not None]
 

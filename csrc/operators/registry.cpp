@@ -8,10 +8,12 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <map>
 
 #include "operators/gradients.h"
 #include "options/flags.h"
+#include "passes/op_names.h"
 #include "support/text.h"
 
 namespace gk {
@@ -148,6 +150,62 @@ constexpr std::pair<DispatchKey, Implementation> kKernels[] = {
     {DispatchKey::FuncTorchDynamicLayerFrontMode, runOpByOp},
 };
 
+std::string suffixFor(std::string_view definition) {
+  return str('_', std::hex, std::hash<std::string_view>{}(definition));
+}
+
+// The operator of one region. It may be named before the region is known.
+class NamedOperator {
+ public:
+  static NamedOperator& of(const std::string& name) {
+    static std::mutex mutex;
+    static auto& operators = *new std::map<std::string, NamedOperator>;
+    const std::lock_guard lock(mutex);
+    return operators.try_emplace(name, name).first->second;
+  }
+
+  explicit NamedOperator(std::string name) : name_(std::move(name)) {
+    defineOperator(
+        name_ + R"((Tensor[] tensors, SymInt[] integers, str definition="") -> Tensor[])",
+        [this](c10::ArrayRef<IValue> arguments) {
+          if (!isDefined_) define(arguments.back().toStringRef());
+          return invocation_;
+        });
+  }
+
+  std::shared_ptr<OperatorLease> lease(const std::string& definition) {
+    define(definition);
+    const std::lock_guard lock(mutex_);
+    std::shared_ptr<OperatorLease> lease = lease_.lock();
+    if (!lease)
+      lease_ = lease = std::make_shared<OperatorLease>(name_, definition, invocation_.region);
+    return lease;
+  }
+
+ private:
+  // A definition's last line has the flags, and then a digit for whether it may recompute.
+  void define(std::string_view definition) {
+    const std::lock_guard lock(mutex_);
+    if (isDefined_) return;
+    TORCH_CHECK(
+        definition.find('\n') != std::string::npos && name_.ends_with(suffixFor(definition)),
+        "gk::", name_, " is not defined in this process, and the call does not define it. ",
+        "Run the torch_gk.fuse call that made it first");
+    const size_t lastLine = definition.rfind('\n') + 1;
+    const std::string_view flags = definition.substr(lastLine, definition.size() - lastLine - 1);
+    invocation_ = {std::make_shared<const Region>(definition.substr(0, lastLine),
+                                                  parseOptions(splitFlags(flags), resolveOpName)),
+                   definition.ends_with('1')};
+    isDefined_ = true;
+  }
+
+  const std::string name_;
+  std::mutex mutex_;
+  std::atomic<bool> isDefined_ = false;
+  Invocation invocation_{};
+  std::weak_ptr<OperatorLease> lease_;
+};
+
 }  // namespace
 
 void defineOperator(const std::string& schema, Resolver resolve) {
@@ -163,29 +221,13 @@ void defineOperator(const std::string& schema, Resolver resolve) {
   }
 }
 
+void declareOperator(const std::string& name) { NamedOperator::of(name); }
+
 std::shared_ptr<OperatorLease> OperatorLease::acquire(const std::string& stem,
                                                       const std::string& transcription,
                                                       const Options& options, bool mayRecompute) {
-  struct Entry {
-    std::shared_ptr<const Region> region;
-    std::weak_ptr<OperatorLease> lease;
-  };
-  static std::mutex mutex;
-  static std::map<std::string, Entry> operators;
-
-  const size_t hash = std::hash<std::string>{}(str(transcription, toText(options), mayRecompute));
-  const std::string name = str(stem, '_', std::hex, hash);
-  const std::lock_guard lock(mutex);
-  Entry& entry = operators[name];
-  if (!entry.region) {
-    entry.region = std::make_shared<const Region>(transcription, options);
-    defineOperator(
-        name + "(Tensor[] tensors, SymInt[] integers) -> Tensor[]",
-        [invocation = Invocation{entry.region, mayRecompute}](auto) { return invocation; });
-  }
-  std::shared_ptr<OperatorLease> lease = entry.lease.lock();
-  if (!lease) entry.lease = lease = std::make_shared<OperatorLease>(name, entry.region);
-  return lease;
+  const std::string definition = str(transcription, toText(options), mayRecompute);
+  return NamedOperator::of(stem + suffixFor(definition)).lease(definition);
 }
 
 }  // namespace gk

@@ -26,6 +26,10 @@ struct Invocation {
 void defineOperator(const std::string& schema,
                     std::function<Invocation(c10::ArrayRef<c10::IValue>)> resolve);
 
+// Registers a region's operator by its name alone, as a loaded graph needs. Its first call must
+// bring what OperatorLease::definition() gave in the process that made it.
+void declareOperator(const std::string& name);
+
 // Keeps alive the programs of the operator for one transcription. The dispatcher cannot safely
 // forget an operator, so its name and text stay, and a later call compiles it again.
 class OperatorLease {
@@ -35,15 +39,16 @@ class OperatorLease {
                                                 const std::string& transcription,
                                                 const Options& options, bool mayRecompute);
 
-  OperatorLease(std::string name, std::shared_ptr<const Region> region)
-      : name_(std::move(name)), region_(std::move(region)) {}
+  OperatorLease(std::string name, std::string definition, std::shared_ptr<const Region> region)
+      : name_(std::move(name)), definition_(std::move(definition)), region_(std::move(region)) {}
   ~OperatorLease() { region_->forgetPrograms(); }
 
   // Without the namespace.
   const std::string& name() const { return name_; }
+  const std::string& definition() const { return definition_; }
 
  private:
-  std::string name_;
+  std::string name_, definition_;
   std::shared_ptr<const Region> region_;
 };
 

@@ -22,6 +22,7 @@ bool fits(const Argument& argument, const c10::Type& declared) {
   const c10::Type& type = withoutOptional(declared);
   const TypeKind kind = type.kind();
   if (argument.as<Argument::Operand>()) return true;
+  if (argument.as<Argument::Subgraph>()) return false;
   if (argument.as<Argument::None>()) return &type != &declared || kind == TypeKind::TensorType;
   if (argument.as<std::string>()) {
     return kind == TypeKind::StringType || kind == TypeKind::DeviceObjType;
@@ -87,20 +88,7 @@ Call completed(Call call) {
   const c10::FunctionSchema& schema = findOperator(call.target).schema();
   deriveEffects(schema, call);
   if (call.effect != Effect::None) throw BadInput("it may not call ", call.target);
-  const std::vector<c10::Argument>& formals = schema.arguments();
-  const size_t given = call.arguments.size();
-  for (size_t i = given; i < formals.size() && formals[i].default_value(); ++i) {
-    if (auto literal = literalOf(*formals[i].default_value())) call.arguments.push_back(*literal);
-  }
-  if (call.arguments.size() != formals.size()) {
-    throw BadInput(call.target, " takes ", formals.size(), " arguments, not ", given);
-  }
-  for (size_t i = 0; i < formals.size(); ++i) {
-    const Argument& argument = call.arguments[i];
-    if (fits(argument, *formals[i].type()) && isInRange(argument, *formals[i].real_type()))
-      continue;
-    throw BadInput(misfit(call, formals[i]));
-  }
+  completeArguments(schema, call);
   return call;
 }
 
@@ -121,6 +109,23 @@ std::optional<Argument> literalOf(const c10::IValue& value) {
     elements.push_back(*literal);
   }
   return Argument{std::move(elements)};
+}
+
+void completeArguments(const c10::FunctionSchema& schema, Call& call) {
+  const std::vector<c10::Argument>& formals = schema.arguments();
+  const size_t given = call.arguments.size();
+  for (size_t i = given; i < formals.size() && formals[i].default_value(); ++i) {
+    if (auto literal = literalOf(*formals[i].default_value())) call.arguments.push_back(*literal);
+  }
+  if (call.arguments.size() != formals.size()) {
+    throw BadInput(call.target, " takes ", formals.size(), " arguments, not ", given);
+  }
+  for (size_t i = 0; i < formals.size(); ++i) {
+    const Argument& argument = call.arguments[i];
+    if (fits(argument, *formals[i].type()) && isInRange(argument, *formals[i].real_type()))
+      continue;
+    throw BadInput(misfit(call, formals[i]));
+  }
 }
 
 void completeCalls(Graph& region) {

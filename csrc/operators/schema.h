@@ -13,6 +13,10 @@ namespace gk {
 // Nothing for a value that the text form cannot hold, such as a tensor or a complex number.
 std::optional<Argument> literalOf(const c10::IValue& value);
 
+// Appends the defaults of arguments that a later PyTorch has added. Throws BadInput if the
+// arguments do not fit the schema.
+void completeArguments(const c10::FunctionSchema& schema, Call& call);
+
 // Adds what the saved format leaves out: which calls return aliases, and the defaults of arguments
 // that a later PyTorch has appended. Throws BadInput if a call has an effect or does not fit its
 // schema.

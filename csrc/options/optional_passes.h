@@ -21,6 +21,7 @@ inline constexpr std::string_view kOptionalPasses[] = {
     "library.channels_last",
     "library.route",
     "library.pack",
+    "expand.guard_bounds",
     "expand.compose_writes",
     "expand.drop_copies",
     "simplify.relax_precision",

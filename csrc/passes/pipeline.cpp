@@ -1,5 +1,6 @@
 #include "passes/pipeline.h"
 
+#include "passes/bounds.h"
 #include "passes/copies.h"
 #include "passes/cse.h"
 #include "passes/in_place.h"
@@ -15,6 +16,7 @@ GraphOptimizer makeOptimizer(const Options& options, std::vector<PassManager> fi
   optimizer.add(
       {"expand",
        {{"expand", [=](Graph& graph) { return expand(graph, options, rules, libraries); }},
+        {"guard_bounds", guardBounds, false},
         {"compose_writes", composeWrites},
         {"drop_copies", dropUnobservedCopies}}});
   const bool on = options.optLevel > 0;

@@ -13,9 +13,6 @@ namespace {
 
 using c10::IValue;
 
-IValue fromPython(py::handle object);
-py::object toPython(const IValue& value);
-
 class HeldObject final : public PythonObject {
  public:
   explicit HeldObject(py::handle object) : object_(py::reinterpret_borrow<py::object>(object)) {}
@@ -37,6 +34,27 @@ class HeldObject final : public PythonObject {
   py::object object_;
 };
 
+py::list listOf(c10::ArrayRef<IValue> values) {
+  py::list list(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    PyList_SET_ITEM(list.ptr(), i, toPython(values[i]).release().ptr());
+  }
+  return list;
+}
+
+// A dispatch mode must see every op, unless it says that it need not look inside compiled code.
+bool modesNeedEveryOp() {
+  if (c10::impl::TorchDispatchModeTLS::stack_len() == 0) return false;
+  const py::object modes = py::module_::import("torch.utils._python_dispatch")
+                               .attr("_get_current_dispatch_mode_stack")();
+  for (const py::handle mode : modes) {
+    if (!mode.attr("ignore_compile_internals")().cast<bool>()) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
 IValue fromPython(py::handle object) {
   PyObject* raw = object.ptr();
   if (THPVariable_CheckExact(raw)) return THPVariable_Unpack(raw);
@@ -55,14 +73,6 @@ IValue fromPython(py::handle object) {
     return c10::ivalue::Tuple::create(std::move(elements));
   }
   return IValue::make_capsule(c10::make_intrusive<HeldObject>(object));
-}
-
-py::list listOf(c10::ArrayRef<IValue> values) {
-  py::list list(values.size());
-  for (size_t i = 0; i < values.size(); ++i) {
-    PyList_SET_ITEM(list.ptr(), i, toPython(values[i]).release().ptr());
-  }
-  return list;
 }
 
 py::object toPython(const IValue& value) {
@@ -85,23 +95,10 @@ py::object toPython(const IValue& value) {
   return dynamic_cast<const HeldObject&>(*value.toCapsule()).object();
 }
 
-// A dispatch mode must see every op, unless it says that it need not look inside compiled code.
-bool modesNeedEveryOp() {
-  if (c10::impl::TorchDispatchModeTLS::stack_len() == 0) return false;
-  const py::object modes = py::module_::import("torch.utils._python_dispatch")
-                               .attr("_get_current_dispatch_mode_stack")();
-  for (const py::handle mode : modes) {
-    if (!mode.attr("ignore_compile_internals")().cast<bool>()) return true;
-  }
-  return false;
-}
-
 void logUnfusedRun(const Program& program, bool isFirst) {
   const py::object log = py::module_::import("logging").attr("getLogger")("torch_gk");
   log.attr(isFirst ? "warning" : "info")("a call ran unfused because %s", program.unfusedReason());
 }
-
-}  // namespace
 
 BoxedProgram::BoxedProgram(const std::string& transcription, const Options& options,
                            py::list constants)

@@ -7,6 +7,11 @@
 // All that needs PyTorch's Python headers.
 namespace gk {
 
+c10::IValue fromPython(pybind11::handle object);
+pybind11::object toPython(const c10::IValue& value);
+
+void logUnfusedRun(const Program& program, bool isFirst);
+
 // A program as AOTAutograd calls it. `constants` are its last inputs on every call.
 class BoxedProgram {
  public:

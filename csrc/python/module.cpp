@@ -4,6 +4,7 @@
 #include "codegen/cpu/limits.h"
 #include "codegen/cpu/target.h"
 #include "options/options.h"
+#include "python/archive.h"
 #include "python/bridge.h"
 #include "python/cuda.h"
 #include "python/operators.h"
@@ -83,4 +84,5 @@ PYBIND11_MODULE(_C, module) {
   module.def("cpu_limits", &gk::cpuLimits);
   gk::bindCuda(module);
   gk::bindOperators(module);
+  gk::bindArchive(module);
 }

@@ -47,7 +47,9 @@ void bindOperators(py::module_& module) {
 
   py::class_<OperatorLease, std::shared_ptr<OperatorLease>>(module, "OperatorLease")
       .def(py::init(&OperatorLease::acquire))
-      .def_property_readonly("name", &OperatorLease::name);
+      .def_property_readonly("name", &OperatorLease::name)
+      .def_property_readonly("definition", &OperatorLease::definition);
+  module.def("declare_operator", &declareOperator);
 
   py::class_<Region::Statistics>(module, "RegionStatistics")
       .def(py::init(&Region::statistics))

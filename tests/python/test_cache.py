@@ -1,7 +1,9 @@
 """The disk cache serves a graph only intact, and under the conditions that it was traced in."""
 
 import contextlib
+import inspect
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -242,3 +244,42 @@ def test_equal_graphs_keep_their_own_source_lines():
 
     for fn, line in (affine, "return x * 3.25"), (twin, "return 1 * 0 or x"):
         assert line in torch_gk.explain(fn, torch.ones(3)).kernels[0].lines[0]
+
+
+def test_compiled_functions_and_cache_artifacts_serve_another_installation(tmp_path):
+    shutil.copytree(
+        Path(torch_gk.__file__).parent, tmp_path / "torch_gk", copy_function=shutil.copy
+    )
+    (tmp_path / "model.py").write_text(inspect.getsource(affine))
+    start = f"""
+        import pathlib, torch, torch_gk, model
+        from torch._dynamo.utils import counters
+        folder = pathlib.Path("{tmp_path}")
+        artifacts, function = folder / "artifacts", folder / "function"
+        compiled, x = torch.compile(model.affine, backend="gk", fullgraph=True), torch.rand(5)
+        has_aot_compile = torch.__version__ >= "2.16"
+    """
+    run_python(f"""
+        import sys; sys.path.append("{tmp_path}")
+        {start}
+        compiled(x)
+        artifacts.write_bytes(torch.compiler.save_cache_artifacts()[0])
+        if has_aot_compile:
+            compiled.aot_compile(((x,), {{}})).save_compiled_function(str(function))
+    """)
+    run_python(
+        f"""
+        import sys; sys.path.insert(0, "{tmp_path}")
+        {start}
+        assert torch_gk.__file__.startswith("{tmp_path}")
+        torch.compiler.load_cache_artifacts(artifacts.read_bytes())
+        torch.testing.assert_close(compiled(x), model.affine(x))
+        assert counters["aot_autograd"]["autograd_cache_hit"] == 1
+        if has_aot_compile:
+            with function.open("rb") as file, torch.profiler.profile() as profile:
+                got = torch.compiler.load_compiled_function(file)(x)
+            torch.testing.assert_close(got, model.affine(x))
+            assert any(event.name.startswith("gk::") for event in profile.events())
+    """,
+        TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "empty"),
+    )

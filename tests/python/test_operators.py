@@ -135,6 +135,25 @@ def test_operators_go_through_export():
         torch.testing.assert_close(program.module()(y), model(y))
 
 
+def test_an_exported_module_loads_in_a_new_process(tmp_path):
+    model, x = Block(), torch.randn(4, 8)
+    torch.export.save(torch.export.export(fuse(model, x), (x,)), tmp_path / "fused.pt2")
+    torch.save((x, model(x)), tmp_path / "case.pt")
+    run_python(f"""
+        import torch, torch_gk
+        x, want = torch.load("{tmp_path}/case.pt")
+        module = torch.export.load("{tmp_path}/fused.pt2").module()
+        torch.testing.assert_close(module(x), want)
+        statistics = torch_gk._extension.extension().RegionStatistics()
+        assert (statistics.compiled_programs, statistics.unfused_runs) == (2, 0)
+    """)
+
+
+def test_an_operator_that_nothing_defines_says_so():
+    with pytest.raises(RuntimeError, match="not defined in this process"):
+        torch.ops.gk.fused_exp_0123456789abcdef([torch.randn(2)], [])
+
+
 def test_an_operator_takes_any_size_stride_and_dtype():
     op = operator_of(gated, torch.randn(4, 8), torch.randn(4, 8))
     wide = torch.randn(6, 20)

@@ -328,7 +328,7 @@ class Pooling {
 };
 
 const Sizes& tracedShape(const Site& s) {
-  require(s.isTraced(), "it is a library op");
+  require(s.expected(0) || s.expected(1), "it is a library op");
   return (s.expected(0) ? s.expected(0) : s.expected(1))->shape;
 }
 

@@ -160,6 +160,8 @@ Values splitWithSizes(const Site& s) {
 
 // A dynamic count of pieces is taken from how many are used, where guards have fixed it.
 int64_t pieceCount(const Site& s, const Size& count) {
+  constexpr int64_t kMostPieces = 1 << 16;
+  require(!provablyAtMost(kMostPieces, count), "it has too many results");
   if (count.isConstant()) return count.constant();
   const auto used = static_cast<int64_t>(s.usedResults());
   require(s.isTraced() && used > 0, "its number of results is dynamic");

@@ -22,6 +22,7 @@ void replay(const std::string& folder, void (*target)(std::string_view)) {
 
 TEST(Corpus, Graphs) { replay("graph", graph); }
 TEST(Corpus, Transcriptions) { replay("transcription", transcription); }
+TEST(Corpus, Manifests) { replay("manifest", manifest); }
 TEST(Corpus, Flags) { replay("flags", flags); }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "ir/text.h"
+#include "manifest/manifest.h"
 #include "options/flags.h"
 #include "passes/op_names.h"
 #include "regions/format.h"
@@ -32,6 +33,16 @@ inline void graph(std::string_view text) {
 
 inline void transcription(std::string_view text) {
   checkRoundTrip(text, readTranscription, writeTranscription);
+}
+
+// Nothing in C++ writes one, so this walks what it read.
+inline void manifest(std::string_view text) {
+  try {
+    for (const Manifest::Method& method : parseManifest(text).methods)
+      method.convention.results.paths(join(method.convention.argumentNames()).substr(0, 8));
+  } catch (const BadInput&) {
+    return;
+  }
 }
 
 inline void flags(std::string_view text) {

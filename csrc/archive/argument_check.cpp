@@ -1,0 +1,120 @@
+#include "archive/argument_check.h"
+
+#include <ATen/core/ivalue.h>
+
+#include <algorithm>
+#include <set>
+
+#include "ir/text.h"
+#include "support/text.h"
+
+namespace gk {
+namespace {
+
+int64_t extentOf(const c10::IValue& value, int dim) {
+  return value.isInt() ? value.toInt() : value.toTensor().size(dim);
+}
+
+bool isOn(const at::Tensor& tensor, Device device) {
+  if (device.kind == Device::Kind::Other) return true;
+  if (device.kind == Device::Kind::Cpu) return tensor.is_cpu();
+  return tensor.is_cuda() && tensor.get_device() == device.index;
+}
+
+std::vector<Symbol> symbolsOf(const Size& size) {
+  std::vector<Symbol> symbols;
+  size.collectSymbols(symbols);
+  return symbols;
+}
+
+}  // namespace
+
+ArgumentCheck::ArgumentCheck(const Graph& graph, const std::vector<std::string>& names) {
+  std::set<std::string> known;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Type& type = parameters_.emplace_back(Parameter{names[i], graph.inputs()[i]->type}).type;
+    const Sizes sizes = type.kind == Type::Kind::Int ? Sizes{type.value} : type.shape;
+    for (int dim = 0; dim < std::ssize(sizes); ++dim) {
+      const std::optional<Symbol> symbol = sizes[dim].asSymbol();
+      if (symbol && known.insert(symbol->name).second) {
+        sources_.push_back({{i, dim, sizes[dim], sizes_.slotOf(*symbol)}, *symbol});
+      } else {
+        derived_.push_back({i, dim, sizes[dim]});
+      }
+    }
+  }
+  std::erase_if(derived_, [&](const Extent& extent) {
+    return std::ranges::any_of(symbolsOf(extent.size),
+                               [&](const Symbol& symbol) { return !known.contains(symbol.name); });
+  });
+  for (Extent& extent : derived_) extent.slot = sizes_.compile(extent.size);
+}
+
+void ArgumentCheck::operator()(const Stack& arguments) const {
+  TORCH_CHECK_TYPE(arguments.size() == parameters_.size(), "got ", arguments.size(),
+                   " arguments for (", signature(), ")");
+  for (size_t i = 0; i < arguments.size(); ++i) checkKind(parameters_[i], arguments[i]);
+  c10::SmallVector<int64_t, 32> slots(sizes_.initialSlots().begin(), sizes_.initialSlots().end());
+  for (const Source& source : sources_) {
+    const Extent& extent = source.extent;
+    const Range range = source.symbol.range;
+    const int64_t value = slots[extent.slot] = extentOf(arguments[extent.parameter], extent.dim);
+    const auto require = [&](bool holds, const char* relation, int64_t bound) {
+      TORCH_CHECK_VALUE(holds, nameOf(extent), " is ", value, ", and must be ", relation, bound);
+    };
+    // torch.export admits 0 wherever it admits 1. Kernels do not, so ATen takes such a call.
+    require(value >= range.min || (value == 0 && range.min == 1), "at least ", range.min);
+    require(value <= range.max, "at most ", range.max);
+    require(value % source.symbol.multipleOf == 0, "a multiple of ", source.symbol.multipleOf);
+  }
+  sizes_.run({slots.data(), slots.size()});
+  for (const Extent& extent : derived_) {
+    const int64_t value = extentOf(arguments[extent.parameter], extent.dim);
+    TORCH_CHECK_VALUE(value == slots[extent.slot], nameOf(extent), " is ", value, ", and must be ",
+                      slots[extent.slot], sourcesOf(extent.size));
+  }
+}
+
+void ArgumentCheck::checkKind(const Parameter& parameter, const c10::IValue& value) {
+  const auto& [name, type] = parameter;
+  if (type.kind == Type::Kind::Int) {
+    TORCH_CHECK_TYPE(value.isInt(), name, " must be an integer");
+    return;
+  }
+  TORCH_CHECK_TYPE(value.isTensor() && value.toTensor().defined(), name, " must be a tensor");
+  if (!type.isTensor()) return;
+  const at::Tensor& tensor = value.toTensor();
+  const auto dtype = static_cast<c10::ScalarType>(atenCodeOf(type.dtype));
+  TORCH_CHECK_TYPE(type.dtype == DType::Other || tensor.scalar_type() == dtype, name,
+                   " has the dtype ", tensor.scalar_type(), ", and must have ", dtype);
+  TORCH_CHECK_VALUE(tensor.dim() == type.rank(), name, " has ", tensor.dim(),
+                    " dimensions, and must have ", type.rank());
+  TORCH_CHECK_VALUE(isOn(tensor, type.device), name, " is on ", tensor.device(),
+                    ", and must be on ", str(type.device));
+}
+
+std::string ArgumentCheck::nameOf(const Extent& extent) const {
+  const Parameter& parameter = parameters_[extent.parameter];
+  return parameter.type.isTensor() ? str(parameter.name, ".shape[", extent.dim, ']')
+                                   : parameter.name;
+}
+
+std::string ArgumentCheck::sourcesOf(const Size& size) const {
+  if (size.isConstant()) return " as at export, where dynamic_shapes could free it";
+  const std::vector<Symbol> symbols = symbolsOf(size);
+  std::vector<std::string> names;
+  for (const Source& source : sources_) {
+    if (std::ranges::count(symbols, source.symbol) > 0) names.push_back(nameOf(source.extent));
+  }
+  return " to go with " + join(names, " and ");
+}
+
+std::string ArgumentCheck::signature() const {
+  return join(parameters_, ", ", [](const Parameter& parameter) {
+    Type shown = parameter.type;
+    shown.layout.reset();
+    return str(parameter.name, ": ", shown);
+  });
+}
+
+}  // namespace gk
