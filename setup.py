@@ -1,5 +1,6 @@
 """Builds the native part with CMake. The rest of the package is declared in pyproject.toml."""
 
+import importlib.metadata
 import os
 import shlex
 import subprocess
@@ -34,4 +35,15 @@ class CMakeBuild(build_ext):
         subprocess.run(["cmake", "--build", str(build)], check=True, env=environment)
 
 
-setup(ext_modules=[Extension("torch_gk._C", sources=[])], cmdclass={"build_ext": CMakeBuild})
+def torch_requirement() -> str:
+    """A wheel to hand on pins its torch. Any other build must not make pip replace the user's."""
+    if not os.environ.get("GK_PIN_TORCH"):
+        return "torch>=2.11"
+    return "torch==" + importlib.metadata.version("torch").partition("+")[0]
+
+
+setup(
+    install_requires=[torch_requirement(), "numpy", "jinja2", "pygraphviz>=2"],
+    ext_modules=[Extension("torch_gk._C", sources=[])],
+    cmdclass={"build_ext": CMakeBuild},
+)
