@@ -143,10 +143,11 @@ class ExportedTypes(Types):
 
     def _facts(self, node: Any) -> tuple[int, int, int]:
         low, high, multiple = super()._facts(node)
-        if derivation := _derivation(node.expr):
-            multiple = math.lcm(multiple, derivation[1])
-        # Tracing takes a size to be at least 2, and export then admits less.
-        return 1 if low == 2 and node.hint is not None else low, high, multiple
+        _, factor, offset = _derivation(node.expr) or (None, 1, 0)
+        # Tracing takes a dimension to be at least 2, and export then admits less.
+        if low == 2 * factor + offset and node.hint is not None:
+            low = max(low - factor, 1)
+        return low, high, math.lcm(multiple, factor)
 
     def _define(self, node: Any) -> str:
         name = super()._define(node)

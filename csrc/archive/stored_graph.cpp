@@ -24,6 +24,18 @@ using c10::TypeKind;
 // Operators that take addresses or indices on trust, reach beyond the process, or exist for tests.
 constexpr std::string_view kUnsafe[] = {"aten._reshape_alias",
                                         "aten._sparse_",
+                                        "aten.sparse_",
+                                        "aten.max_pool2d_with_indices_backward",
+                                        "aten.max_pool3d_with_indices_backward",
+                                        "aten.adaptive_max_pool2d_backward",
+                                        "aten.adaptive_max_pool3d_backward",
+                                        "aten.fractional_max_pool2d_backward",
+                                        "aten.fractional_max_pool3d_backward",
+                                        "aten.embedding_dense_backward",
+                                        "aten._embedding_bag_backward",
+                                        "aten._embedding_bag_dense_backward",
+                                        "aten._embedding_bag_per_sample",
+                                        "_quantized.",
                                         "aten._nested_",
                                         "aten._test_",
                                         "aten.set",
@@ -135,7 +147,10 @@ class Admission {
   static Known lookUp(const Call& call) {
     const std::string& target = call.target;
     const auto covers = [&](std::string_view prefix) { return target.starts_with(prefix); };
-    if (std::ranges::any_of(kUnsafe, covers) || opensFile(target) || isCollective(target))
+    // gk's other operators run graphs that have passed none of these checks.
+    const bool hidesAGraph = covers("gk.") && target != "gk._attend.default";
+    if (hidesAGraph || std::ranges::any_of(kUnsafe, covers) || opensFile(target) ||
+        isCollective(target))
       throw BadInput("a saved program may not call ", target);
     Known known{&schemaOf(call), {target}};
     // Others could resize a tensor after it has been compared with its type.

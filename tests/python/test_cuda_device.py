@@ -107,6 +107,20 @@ def test_streams_fork_and_join_inside_a_function(trains, monkeypatch):
     compiled.assert_fused(["call", "record_event", "wait_event", "sync_dealloc"])
 
 
+def test_each_stream_draws_its_own_seeds():
+    def fn(x):
+        with torch.cuda.stream(side):
+            aside = torch.dropout(x, 0.5, True)
+        return aside, torch.dropout(x, 0.5, True)
+
+    side, compiled, x = torch.cuda.Stream(), Compiled(fn), randn(64)
+    torch.cuda.synchronize()
+    compiled(x)
+    torch.cuda.synchronize()
+    compiled.assert_fused(["call", "randint"])
+    assert sum("seeds" in step.reason for step in compiled.graphs[0].steps()) == 2
+
+
 def test_an_error_on_another_stream_leaves_the_callers_current():
     def fn(x):
         with torch.cuda.stream(side):

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from cuda_support import needs_gpu, on_small_and_large_gpus, randn
+from saving_support import assert_fused, export, load, saved
 from support import Compiled, check
 from test_writes import TABLE, WRITES, bytes_moved
 
@@ -116,7 +117,7 @@ def test_branches_and_loops_run_fused():
         y = x.sin() + 1 if sign > 0 else x.cos() - 1
         got = compiled(sign * x, torch.tensor(count).cuda())
         torch.testing.assert_close(got, (y + 1) * 2**count - 1)
-    compiled.assert_fused(["call"])
+    compiled.assert_fused()
 
 
 def test_an_optimizers_step_is_eagers():
@@ -144,3 +145,11 @@ def test_autocast_trains():
     model.cuda()
     args = randn(16, 32, requires_grad=True), torch.randint(10, (16,), device="cuda")
     check(fn, *args, fallbacks=["mm", "addmm", "_addmm_activation"], rtol=3e-2, atol=1e-3)
+
+
+def test_a_program_saved_on_the_cpu_loads_for_the_gpu():
+    model = torch.nn.Sequential(torch.nn.LayerNorm(24), torch.nn.GELU()).eval()
+    x = torch.randn(5, 24)
+    loaded = load(saved(export(model, x)), device="cuda")
+    torch.testing.assert_close(loaded(x.cuda()), model(x).cuda())
+    assert_fused(loaded)

@@ -337,3 +337,46 @@ def test_saving_again_leaves_a_running_program_alone(tmp_path):
     running = torch_gk.load(path)
     torch_gk.save(export(second, x), str(path))
     assert_close((running(x), torch_gk.load(path)(x)), (first(x), second(x)))
+
+
+def test_an_argument_may_have_the_name_of_a_buffer():
+    class Masked(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mask = torch.nn.Buffer(torch.tensor([1.0, 2.0]))
+
+        def forward(self, x, mask):
+            return x * self.mask + mask
+
+    model, operands = Masked(), (R(2), R(2))
+    loaded = round_trip(model, *operands)
+    assert torch.equal(loaded(*operands), model(*operands))
+    assert_fused(loaded)
+
+
+def test_a_result_is_no_view_of_state():
+    total = torch.nn.Buffer(torch.zeros(4))
+
+    class Method(torch.nn.Module):
+        def __init__(self, adds):
+            super().__init__()
+            self.total, self.adds = total, adds
+
+        def forward(self, x):
+            return self.total.add_(x).sum() if self.adds else self.total[:2]
+
+    x = torch.ones(4)
+    methods = {"add": export(Method(True), x), "read": export(Method(False), x)}
+    loaded = load(saved(methods))
+    before = loaded.read(x)
+    loaded.add(x)
+    assert before.tolist() == [0, 0] and loaded.read(x).tolist() == [1, 1]
+
+
+def test_a_derived_dimension_may_be_its_smallest():
+    def fn(x):
+        return x.view(-1, 4).sum(1)
+
+    loaded = round_trip(fn, R(12), shapes=({0: 4 * Dim("n", max=9)},))
+    assert_close(loaded(x := R(4)), fn(x))
+    assert_fused(loaded)

@@ -1,7 +1,7 @@
 """One exported program as a graph of the arguments and then the weights, and how it is called."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -29,6 +29,7 @@ class Method:
         self._arguments: list[fx.Node] = []
         # By position in the manifest.
         self._weight_nodes: dict[int, fx.Node] = {}
+        self._weights_by_name: dict[str, fx.Node] = {}
         self._constants: list[int] = []
         self._written: list[int] = []
         with self._refusing():
@@ -42,6 +43,11 @@ class Method:
         """The graph as it is stored."""
         positions = enumerate(self._weight_nodes, len(self._arguments))
         frozen = [i for i, weight in positions if not self._weights.is_state(weight)]
+        state = [node for i, node in self._weight_nodes.items() if self._weights.is_state(i)]
+        output: Any = self._module.graph.output_node()
+        with self._module.graph.inserting_before(output):
+            # Another method may write what this one returns.
+            output.args = (_detached_from(state, output.args[0]),)
         with self._refusing():
             prepare(self._module)
             transcription = transcribe(
@@ -67,7 +73,7 @@ class Method:
             raise ValueError(f"torch_gk cannot save {self._name}: {error}") from error.__cause__
 
     def _take_inputs(self, lowered: ExportedProgram) -> dict[str, fx.Node]:
-        """Returns the placeholders by the names that the signature has for them."""
+        """Returns the arguments by the names that the signature has for them."""
         graph, tensors = self._module.graph, lowered.state_dict | lowered.constants
         placeholders = graph.find_nodes(op="placeholder")
         by_name: dict[str, fx.Node] = {}
@@ -78,7 +84,8 @@ class Method:
                 self._arguments.append(by_name.setdefault(spec.arg.name, node))
             elif node.users or spec.target in _mutated(lowered):
                 position = self._weights.add(str(spec.target), tensors[str(spec.target)])
-                first = by_name[str(spec.target)] = self._weight_nodes.setdefault(position, node)
+                first = self._weight_nodes.setdefault(position, node)
+                self._weights_by_name[str(spec.target)] = first
                 if first is not node:
                     node.replace_all_uses_with(first)
         kept = [*self._arguments, *self._weight_nodes.values()]
@@ -98,13 +105,15 @@ class Method:
         for value, spec in zip(output.args[0], lowered.graph_signature.output_specs, strict=True):
             if spec.kind is OutputKind.USER_OUTPUT:
                 results += [] if isinstance(spec.arg, ConstantArgument) else [value]
-            elif spec.kind in (*_MUTATIONS, OutputKind.USER_INPUT_MUTATION):
+            elif spec.kind in _MUTATIONS:
+                writes[self._weights_by_name[str(spec.target)]] = value
+            elif spec.kind is OutputKind.USER_INPUT_MUTATION:
                 writes[by_name[str(spec.target)]] = value
             else:
                 raise ValueError("it has a backward pass")
         with graph.inserting_before(output):
-            results, writes = _detached_from(writes, results)
-            for destination, value in writes.items():
+            results, values = (_detached_from(writes, x) for x in (results, writes.values()))
+            for destination, value in zip(writes, values, strict=True):
                 write = graph.call_function(torch.ops.aten.copy_.default, (destination, value))
                 write.meta["val"] = destination.meta["val"]
                 if destination in positions:
@@ -141,11 +150,7 @@ def _replace_with_constant(node: fx.Node, value: Any) -> None:
         )
 
 
-def _detached_from(writes: dict[fx.Node, Any], results: list[Any]) -> Any:
-    """Copies what views a tensor that is about to be written, as when two buffers swap."""
-    doomed = {storage_of(destination) for destination in writes} - {None}
-
-    def safe(node: Any) -> Any:
-        return copy_of(node) if storage_of(node) in doomed else node
-
-    return list(map(safe, results)), {node: safe(value) for node, value in writes.items()}
+def _detached_from(written: Iterable[fx.Node], values: Iterable[Any]) -> list[Any]:
+    """Copies what views a tensor that will be written, as when two buffers swap."""
+    doomed = set(map(storage_of, written)) - {None}
+    return [copy_of(node) if storage_of(node) in doomed else node for node in values]

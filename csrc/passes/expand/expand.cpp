@@ -106,6 +106,10 @@ class Expansion {
                                                : expander       ? tryExpanding(node, *expander)
                                                           : explainMissingExpander(*node.call);
     if (!refusal) return;
+    // It may switch streams, and nothing would make the next one wait for the seeds.
+    if (node.call->target == "python.call")
+      std::erase_if(seedPools_,
+                    [](const auto& pool) { return pool.first.first == Device::Kind::Cuda; });
     Node* kept = images_[node.id].node = keep(node, *refusal);
     if (inferredType_) kept->type = *std::exchange(inferredType_, std::nullopt);
     learnSymbols(node);
