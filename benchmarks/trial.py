@@ -43,7 +43,7 @@ def relative_distance(got: list[Tensor], want: list[Tensor], noise: float) -> fl
 
 
 def tolerances(dtypes: set[torch.dtype], is_deep: bool) -> tuple[float, float]:
-    """The `noise` and the largest distance allowed where results and mutated inputs have these dtypes.
+    """The `noise` and the largest distance allowed where what is compared has these dtypes.
 
     Halves may be two roundings apart after one kernel, and eight after the layers of a model.
     """

@@ -41,8 +41,8 @@ struct Instr {
     // has reduced axes only, and there is at least one row.
     StoreSum,
     // buffer[index + operand 1] = operand 0, combined with what is there as `op` says. No two rows
-    // share an address, and a row's elements arrive in row-major order. A nest has one at most,
-    // and then combines nothing else. It is for the CPU alone.
+    // share an address. A row's elements arrive in row-major order on the CPU, and in any order on
+    // CUDA. A nest has one at most, and then combines nothing else.
     Scatter,
   };
 
