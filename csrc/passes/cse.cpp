@@ -43,6 +43,11 @@ bool mayDifferEachTime(const Node& node) {
          });
 }
 
+// Scores that two attentions shared would have to be stored.
+bool isWithinAttention(const Node& node) {
+  return node.op == Op::Contract && node.origin && node.origin->op.starts_with("aten._scaled_dot");
+}
+
 struct Computation {
   size_t operator()(const Node* node) const {
     size_t seed = hashCombine(static_cast<size_t>(node->op), bitsOf(node->value));
@@ -72,7 +77,7 @@ bool mergeCommonSubexpressions(Graph& graph) {
     for (Node*& input : node->inputs) input = merged[input->id];
     if (node->effect() == Effect::Barrier) seen = Seen();
     if (node->op == Op::Input || node->op == Op::Fused || hasEffect(*node) ||
-        mayDifferEachTime(*node))
+        mayDifferEachTime(*node) || isWithinAttention(*node))
       continue;
     if (escapes[node->id] && node->type.kind != Type::Kind::Int) continue;
     merged[node->id] = *seen.insert(node).first;

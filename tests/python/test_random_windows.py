@@ -6,6 +6,7 @@ GK_RANDOM_WINDOWS is a count of seeds, or a range such as 200:400.
 import os
 
 import pytest
+import torch
 from random_windows import case_of
 from support import Compiled, op_name
 
@@ -17,14 +18,23 @@ ASKED_FOR = "convolution,avg_pool2d,adaptive_avg_pool2d"
 LEFT_TO_ATEN = ("in three dimensions", "depthwise filter's gradient", "overlap much", "a view")
 
 
-def check_seeds(seeds, dynamic):
+class WithDynamicImages(Compiled):
+    """`dynamic=True` would make strides and dilations dynamic too."""
+
+    def __call__(self, operands):
+        for image, *_ in operands:
+            torch._dynamo.maybe_mark_dynamic(image, [0, image.dim() - 1])
+        return super().__call__(operands)
+
+
+def check_seeds(seeds, kind):
     cases = [case_of(seed) for seed in seeds]
     ops = [case.op for case in cases]
 
     def run(operands):
         return [op(*given) for op, given in zip(ops, operands, strict=True)]
 
-    compiled = Compiled(run, dynamic=dynamic, options={"enable_cluster_ops": ASKED_FOR})
+    compiled = kind(run, options={"enable_cluster_ops": ASKED_FOR})
     try:
         compiled.assert_matches_eager([case.operands for case in cases])
     except Exception as error:
@@ -36,8 +46,8 @@ def check_seeds(seeds, dynamic):
 
 @pytest.mark.parametrize("first", range(sum(FIRST), END, GROUP))
 def test_static_sizes(first):
-    check_seeds(range(first, first + GROUP), dynamic=False)
+    check_seeds(range(first, first + GROUP), Compiled)
 
 
 def test_dynamic_sizes():
-    check_seeds(range(sum(FIRST), sum(FIRST) + 8), dynamic=True)
+    check_seeds(range(sum(FIRST), sum(FIRST) + 8), WithDynamicImages)

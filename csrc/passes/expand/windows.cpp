@@ -68,7 +68,7 @@ Value withMargins(Value image, Windows& windows, double fill, const Dims& order)
   for (int dim = image.rank() - 1; dim >= 0; --dim) {
     if (order[dim] < first) continue;
     Window& window = windows[order[dim] - first];
-    const Size size = dense.size(dim);
+    const Size& size = dense.size(dim);
     const int64_t before = std::max<int64_t>(window.before, 0), after = reachedAfter(window, size);
     window.before -= before, window.after = 0;
     const auto margin = [&](int64_t width) {
