@@ -152,4 +152,4 @@ def test_a_program_saved_on_the_cpu_loads_for_the_gpu():
     x = torch.randn(5, 24)
     loaded = load(saved(export(model, x)), device="cuda")
     torch.testing.assert_close(loaded(x.cuda()), model(x).cuda())
-    assert_fused(loaded)
+    assert_fused(loaded.forward)
