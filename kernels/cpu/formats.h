@@ -7,13 +7,13 @@
 namespace gk::cpu {
 namespace {
 
-constexpr int kFloatLanes = Simd<float>::kLanes;
+inline constexpr int kFloatLanes = Simd<float>::kLanes;
 using Floats = Simd<float>::Vector;
 typedef int32_t Ints __attribute__((vector_size(kVectorBytes)));
 typedef uint16_t Shorts __attribute__((vector_size(kVectorBytes / 2)));
 
 // GCC 12 warns about the intrinsics that take no mask.
-[[maybe_unused]] constexpr uint16_t kEveryLane = 0xffff;
+[[maybe_unused]] inline constexpr uint16_t kEveryLane = 0xffff;
 
 // As many integers as a vector has floats. GCC's own conversions take several instructions.
 template <typename T>

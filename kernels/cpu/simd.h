@@ -12,16 +12,16 @@ namespace {
 
 // A tile's sums, one term of a panel and one broadcast value just fit the registers.
 #if defined(__AVX512F__) || defined(GK_WIDEST_TILE)
-constexpr int kVectorBytes = 64, kTileRows = 6, kTileVectors = 4;
+inline constexpr int kVectorBytes = 64, kTileRows = 6, kTileVectors = 4;
 #elif defined(__AVX2__)
-constexpr int kVectorBytes = 32, kTileRows = 6, kTileVectors = 2;
+inline constexpr int kVectorBytes = 32, kTileRows = 6, kTileVectors = 2;
 #elif defined(__ARM_NEON)
-constexpr int kVectorBytes = 16, kTileRows = 6, kTileVectors = 4;
+inline constexpr int kVectorBytes = 16, kTileRows = 6, kTileVectors = 4;
 #else
-constexpr int kVectorBytes = 16, kTileRows = 6, kTileVectors = 2;
+inline constexpr int kVectorBytes = 16, kTileRows = 6, kTileVectors = 2;
 #endif
 
-constexpr int kLine = 64;
+inline constexpr int kLine = 64;
 
 // A loop that is written out. Arrays that it indexes become registers, which through a lambda GCC
 // would keep storing.
