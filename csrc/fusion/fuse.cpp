@@ -60,6 +60,14 @@ bool contractsSoftmax(const Node* node) {
   return node->op == Op::Contract && isScaledExponential(node->input(0));
 }
 
+// Such as a mask. Two attentions that it joined would leave no room for both second products.
+bool isSharedByBroadcast(const Clustering& clustering, const Node* node) {
+  const std::vector<Node*> readers = clustering.readersOf(node);
+  return std::ranges::any_of(readers, [&](const Node* reader) {
+    return reader->rank() > node->rank() && !clustering.together(reader, readers[0]);
+  });
+}
+
 void gatherParts(Clustering& clustering, const Node* concat, const Node* whole) {
   if (concat->op != Op::Concat) return;
   clustering.merge(concat, whole);
@@ -148,7 +156,8 @@ bool fuse(Graph& graph, const Options& options) {
   }
   // Nor may the readers of attention's result claim its second product before its softmax is whole.
   const auto mergeUpToAttention = [](Clustering& clusters, const Node* node) {
-    return !contractsSoftmax(node) && mergeWithReaders(clusters, node);
+    return !contractsSoftmax(node) && !isSharedByBroadcast(clusters, node) &&
+           mergeWithReaders(clusters, node);
   };
   for (int round = 0; merges && std::ranges::any_of(nodes, contractsSoftmax) && round < kMostRounds;
        ++round) {
