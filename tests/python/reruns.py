@@ -118,6 +118,9 @@ class _Call:
         is_double = arguments and self.name in _SOFTMAXES and args[0].dtype is torch.float64
         op = _SOFTMAXES[self.name] if is_double and args[0].numel() else self.op
         result = op(*args, **kwargs)
+        # oneDNN may return a gradient that nobody asked for.
+        if self.name == "convolution_backward":
+            result = tuple(x if asked else None for x, asked in zip(result, args[-1], strict=True))
         written = _tensors(args[:1] if result is None and self.op._schema.is_mutable else result)
         written = [x for x in written if x.layout is torch.strided]
         # Its schema does not say that it updates the running statistics.
