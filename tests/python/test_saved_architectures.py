@@ -2,13 +2,13 @@
 
 import importlib.util
 import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
 import timm
 import torch
 import transformers
+from cpp_examples import build_without_python
 from saving_support import assert_fused, round_trip
 from test_architectures import LIBRARY_OPS, TIMM, TRANSFORMERS
 from torch.export import Dim
@@ -65,16 +65,7 @@ def test_timm(name, _, sizes):
 
 
 def test_the_cpp_example_writes_eagers_greedy_tokens(tmp_path):
-    tools = Path(sysconfig.get_path("scripts"))
-    configure = [
-        *(tools / "cmake", "-S", EXAMPLE, "-B", tmp_path, "-GNinja"),
-        f"-DCMAKE_MAKE_PROGRAM={tools / 'ninja'}",
-        f"-DCMAKE_PREFIX_PATH={torch_gk.cmake_prefix_path}",
-    ]
-    subprocess.run(configure, check=True)
-    subprocess.run([tools / "cmake", "--build", tmp_path], check=True)
-    libraries = subprocess.check_output(["ldd", tmp_path / "generate"], text=True)
-    assert not [line for line in libraries.splitlines() if "python" in line.split()[0]]
+    build_without_python(EXAMPLE, tmp_path / "generate")
 
     spec = importlib.util.spec_from_file_location("save_model", EXAMPLE / "save_model.py")
     spec.loader.exec_module(example := importlib.util.module_from_spec(spec))

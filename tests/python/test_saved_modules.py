@@ -1,12 +1,12 @@
 """Reading transcriptions, and running saved modules from C++."""
 
 import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
+from cpp_examples import build_without_python
 from region_support import SmallBert, tokens
 from torchscript_support import QUIET, Lstm, save, script, trace
 
@@ -91,17 +91,8 @@ def test_jit_says_why_where_it_was_not_built(monkeypatch, tmp_path):
 
 
 def test_the_cpp_example_runs_saved_modules(tmp_path):
-    tools = Path(sysconfig.get_path("scripts"))
-    configure = [
-        *(tools / "cmake", "-S", HERE.parents[1] / "examples" / "cpp", "-B", tmp_path, "-GNinja"),
-        f"-DCMAKE_MAKE_PROGRAM={tools / 'ninja'}",
-        f"-DCMAKE_PREFIX_PATH={torch_gk.cmake_prefix_path}",
-    ]
-    subprocess.run(configure, check=True)
-    subprocess.run([tools / "cmake", "--build", tmp_path], check=True)
     program = tmp_path / "run_module"
-    libraries = subprocess.check_output(["ldd", program], text=True)
-    assert not [line for line in libraries.splitlines() if "python" in line.split()[0]]
+    build_without_python(HERE.parents[1] / "examples" / "cpp", program)
 
     def run_saved(module, model, calls, *flags):
         save(module, tmp_path / "module.pt")
