@@ -6,7 +6,7 @@ target_link_libraries(gk_cpu PUBLIC gk_loops gk_vector)
 # Compiles the micro-kernels of `source` as the table k<name>Products, and adds them to `target`.
 function(gk_cpu_products target source name)
   add_library(gk_products_${name} OBJECT ${PROJECT_SOURCE_DIR}/kernels/cpu/${source})
-  target_include_directories(gk_products_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(gk_products_${name} PRIVATE ${PROJECT_SOURCE_DIR}/csrc ${PROJECT_SOURCE_DIR})
   target_compile_definitions(gk_products_${name} PRIVATE GK_PRODUCTS=k${name}Products)
   target_compile_options(gk_products_${name} PRIVATE -O2 -ffp-contract=fast -fno-strict-aliasing ${ARGN})
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:gk_products_${name}>)

@@ -42,6 +42,7 @@ void print(std::ostream& out, const Instruction& instruction) {
   if (code == Code::Load && instruction.uniform) out << ".uniform";
   if (instruction.compensated) out << ".compensated";
   if (instruction.streaming) out << ".streaming";
+  if (instruction.forWriting) out << ".for_writing";
   if (code == Code::Load || code == Code::Gather || code == Code::Store) {
     out << '.' << kStorageNames[static_cast<int>(instruction.storage)];
   }

@@ -76,6 +76,8 @@ struct Instruction {
   bool uniform = false;
   // A store that may bypass the caches. Other threads see it only after a fence.
   bool streaming = false;
+  // A Prefetch that takes the line from other cores at once, which spares a store a second request.
+  bool forWriting = false;
   // A constant, with all bits set for a true mask; or a fault's number.
   uint64_t bits = 0;
   ScalarFunction function = {};

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/bytes.h"
 #include "kernels/cpu/formats.h"
+#include "kernels/cpu/stencil.h"
 
 namespace gk::cpu {
 namespace {
@@ -30,6 +31,6 @@ constexpr MicroKernels floatKernels() {
 
 }  // namespace
 
-extern const Products GK_PRODUCTS{floatKernels(), plainKernels<double>(), byteKernels()};
+extern const Products GK_PRODUCTS{floatKernels(), plainKernels<double>(), byteKernels(), stencil};
 
 }  // namespace gk::cpu

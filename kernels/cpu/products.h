@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "vector/program.h"
+
 // The micro-kernels of contractions. Each adds up one *chain* of terms for a small tile of results,
 // in registers. Steps are in bytes.
 namespace gk::cpu {
@@ -96,8 +98,21 @@ struct MicroKernels {
   Reader readers[kFormats];
 };
 
+// sums[row][column] = the sum over taps, in their order, of pixels[row][column] *
+// weights[row][column]. All are floats.
+struct StencilTile {
+  // The pixels and then the weights of each.
+  const vec::Cursor* taps;
+  int64_t count;
+  // A row has one weight for all its columns.
+  bool repeatsWeights;
+  vec::Cursor sums;
+  int64_t rows, columns;
+};
+
 struct Products {
   MicroKernels floats, doubles, bytes;
+  void (*stencil)(const StencilTile&);
 };
 
 // products.cpp, compiled once for each instruction set. The baseline of ARM is NEON.

@@ -28,11 +28,11 @@ inline constexpr int kLine = 64;
 #define GK_EACH(index, count) \
   _Pragma("GCC unroll 16") for (int index = 0; (index) < (count); ++(index))
 
-template <typename T>
+template <typename T, int kBytes = kVectorBytes>
 struct Simd {
   using Element = T;
-  typedef T Vector __attribute__((vector_size(kVectorBytes), aligned(sizeof(T))));
-  static constexpr int kLanes = kVectorBytes / sizeof(T), kTermsPerElement = 1;
+  typedef T Vector __attribute__((vector_size(kBytes), aligned(sizeof(T))));
+  static constexpr int kLanes = kBytes / sizeof(T), kTermsPerElement = 1;
 
   static const Vector& at(const char* address) { return *reinterpret_cast<const Vector*>(address); }
   static Vector& at(char* address) { return *reinterpret_cast<Vector*>(address); }
@@ -57,9 +57,9 @@ struct Simd {
 
   static T total(Vector vector) {
     typedef T Quarter __attribute__((vector_size(16)));
-    Quarter pieces[kVectorBytes / 16];
-    __builtin_memcpy(pieces, &vector, kVectorBytes);
-    GK_EACH (i, kVectorBytes / 16 - 1) {
+    Quarter pieces[kBytes / 16];
+    __builtin_memcpy(pieces, &vector, kBytes);
+    GK_EACH (i, kBytes / 16 - 1) {
       pieces[0] += pieces[i + 1];
     }
     if constexpr (sizeof(T) == 8)

@@ -107,6 +107,25 @@ def test_gradients_of_averages_in_half_precision(pool):
     check(pool, torch.randn(2, 3, 9, 9).bfloat16().requires_grad_())
 
 
+@pytest.mark.parametrize(
+    "shape", [(2, 3, 1, 3), (1, 5, 9, 7), (2, 19, 7, 4), (1, 9, 13, 45), (1, 70, 5, 9)], ids=str
+)
+def test_stencils_on_rows_of_any_length(shape):
+    def fn(x, filters):
+        y = F.conv2d(x, filters, padding=1, groups=shape[1]).relu()
+        return y, y.sum((2, 3))
+
+    for memory_format in FORMATS:
+        x = whole(*shape).to(memory_format=memory_format)
+        compiled = check(fn, x, whole(shape[1], 1, 3, 3), exact=True)
+        assert any("stencil" in kernel.source for kernel in compiled.kernels)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_pool_along_a_transposed_sequence_has_eagers_strides(trains):
+    check(lambda x: F.max_pool1d(x.mT, 3, 2) + 1, whole(2, 7, 20).requires_grad_(trains))
+
+
 def test_a_depthwise_filter_of_changing_size():
     def blur(x, radius):
         return F.conv1d(x, torch.arange(-radius, radius + 1).float().expand(4, 1, -1), groups=4)

@@ -159,11 +159,11 @@ BoundNest::ScratchMap mapScratch(const BoundNest& nest) {
 
 }  // namespace
 
-BoundNest::BoundNest(Schedule chosen, std::shared_ptr<const NestCode> nestCode,
-                     const Routines& isaRoutines)
+BoundNest::BoundNest(Schedule chosen, std::shared_ptr<const NestCode> nestCode, Isa isa)
     : schedule(std::move(chosen)),
       code(std::move(nestCode)),
-      routines(&isaRoutines),
+      routines(&routinesFor(isa)),
+      products(&productsFor(isa)),
       rowPitch(roundUp(schedule.blockRows(), kRowAlignment) * kWidest),
       // The extra line keeps the slots in different cache sets.
       keptPitch(keptPoints(schedule) * kWidest + kCacheLine),

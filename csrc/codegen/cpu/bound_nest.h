@@ -38,7 +38,7 @@ struct BoundSweep {
 
 // A nest's code and schedule, with every address worked out but for the buffers' own.
 struct BoundNest {
-  BoundNest(Schedule schedule, std::shared_ptr<const NestCode> code, const Routines& routines);
+  BoundNest(Schedule schedule, std::shared_ptr<const NestCode> code, Isa isa);
 
   // An axis with more than one tile.
   struct MovingAxis {
@@ -58,6 +58,7 @@ struct BoundNest {
   Schedule schedule;
   std::shared_ptr<const NestCode> code;
   const Routines* routines;
+  const Products* products;
   // The kept ones first.
   std::vector<MovingAxis> moving;
   int movingKept = 0;

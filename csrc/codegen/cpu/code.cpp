@@ -21,7 +21,7 @@ CodePointer generate(const Kernel& kernel, const LoopNest& nest, const Pattern& 
 std::string describe(const Stream& stream) {
   constexpr const char* kPlaces[Stream::kPlaces] = {
       "buffer", "index", "stride of index", "row value", "partial", "kept value", "sum"};
-  constexpr const char* kTransfers[] = {"", ", copied", ", copied", ", staged for a scatter"};
+  constexpr const char* kTransfers[] = {"", ", copied", ", copied", ", staged"};
   const bool isIndex =
       stream.place == Stream::Place::Index || stream.place == Stream::Place::ColumnStride;
   return str(kPlaces[static_cast<int>(stream.place)], ' ', isIndex ? stream.index : stream.slot,
@@ -38,6 +38,9 @@ std::string NestCode::source() const {
     text += str(kHeadings[static_cast<int>(sweep.over)], ":\n");
     for (size_t i = 0; i < sweep.streams.size(); ++i)
       text += str("  s", i, " = ", describe(sweep.streams[i]), '\n');
+    for (const Stencil& stencil : sweep.stencils)
+      text += str("  stencil s", stencil.sums, ", ", stencil.taps, " taps from s", stencil.firstTap,
+                  '\n');
     text += vec::toText(sweep.program);
   }
   return text;

@@ -194,11 +194,12 @@ Fault KernelLaunch::runContractions(std::span<void* const> buffers, std::byte* w
       return fault;
     });
   };
-  std::vector<std::atomic<int64_t>> taken(contractions_.size());
+  std::vector<BoundContraction::Taken> taken(contractions_.size() * threads);
   Fault fault = runOnAll(threads > 1 ? sharedCycles_ : 0, [&](const BoundContraction& contraction,
                                                               int share, std::byte* own) {
     if (share >= contraction.threads()) return Fault::None;
-    return contraction.multiply(share, taken[&contraction - contractions_.data()], buffers, own);
+    const auto first = (&contraction - contractions_.data()) * threads;
+    return contraction.multiply(share, std::span(taken).subspan(first), buffers, own);
   });
   if (workspaceBytes_ == 0) return fault;
   if (std::ranges::none_of(contractions_, &BoundContraction::concludesOnMany)) threads = 1;
@@ -269,7 +270,7 @@ KernelLaunch KernelCompiler::init(std::vector<Geometry> geometries) const {
     Schedule schedule =
         chooseSchedule(*kernel_, nest, std::move(geometry), routines.lanes, threads);
     auto code = codeFor(*kernel_, nest, signature, schedule.pattern, target_);
-    nests.emplace_back(std::move(schedule), std::move(code), routines);
+    nests.emplace_back(std::move(schedule), std::move(code), target_.isa);
   };
   for (size_t i = 0; i < geometries.size(); ++i) {
     const LoopNest& nest = kernel_->nests[i];

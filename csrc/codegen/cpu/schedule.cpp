@@ -353,10 +353,26 @@ class ScheduleChooser {
       return;
     // Interleaved rows share their cache lines, so threads take parts of all of them instead.
     if (pattern_.transposes && schedule_.parts > 1) return;
+    schedule_.tile[axis] = std::max(evenTileAlong(axis, blocks, threads), fewestSharedOut(axis));
+  }
+
+  // Narrower blocks change no bit of an outer reduction, unless it also sums across its lanes.
+  void evenOutColumns(int64_t threads) {
+    const int axis = lastKept();
+    const int64_t fewest = roundUp(fewestSharedOut(axis), lanes_);
+    const int64_t tasks = tileCount(0, geometry_.keptRank) * schedule_.parts;
+    if (pattern_.orientation != Orientation::Outer || nest_.has(Kind::StoreSum) ||
+        (scatter_ && extent(axis) % fewest != 0) || tasks % threads == 0 ||
+        tasks > kFewBlocksPerThread * threads)
+      return;
+    int64_t& columns = schedule_.tile[axis];
+    columns = std::min(columns, roundUp(evenTileAlong(axis, tasks, threads), fewest));
+  }
+
+  // With tiles of this extent, the tasks that there are now become a multiple of the threads.
+  int64_t evenTileAlong(int axis, int64_t tasks, int64_t threads) const {
     const int64_t tiles = tileCount(axis, axis + 1);
-    const int64_t multiple = threads / std::gcd(threads, blocks / tiles);
-    schedule_.tile[axis] =
-        std::max(divideUp(extent(axis), roundUp(tiles, multiple)), fewestSharedOut(axis));
+    return divideUp(extent(axis), roundUp(tiles, threads / std::gcd(threads, tasks / tiles)));
   }
 
   void divideWork() {
@@ -370,14 +386,7 @@ class ScheduleChooser {
     }
     const int64_t threads = std::clamp<int64_t>(divideUp(s.cycles, kCyclesPerThread), 1, threads_);
     evenOutRows(threads);
-    // Narrower blocks change no bit of an outer reduction, unless it also sums across its lanes.
-    int64_t& columns = s.tile[lastKept()];
-    const int64_t fewest = roundUp(fewestSharedOut(lastKept()), lanes_);
-    while (pattern_.orientation == Orientation::Outer && !nest_.has(Kind::StoreSum) &&
-           columns > fewest && (!scatter_ || extent(lastKept()) % fewest == 0) &&
-           tileCount(0, geometry_.keptRank) * s.parts < threads) {
-      columns = roundUp(divideUp(columns, 2), fewest);
-    }
+    evenOutColumns(threads);
     s.groups = s.blocks = tileCount(0, geometry_.keptRank);
     if (nest_.has(Kind::StoreSum))
       s.groups = std::min(

@@ -51,6 +51,25 @@ Value SweepWriter::load(const Instr& instr, Value offset, Value mask) {
   return read(load, stream, dtype);
 }
 
+Value SweepWriter::stencil(std::span<const Tap> taps) {
+  if (taps.empty()) return {};
+  const Stride weights = strideOf(taps[0].weight->index);
+  const auto liesWell = [&](const Tap& tap) {
+    return strideOf(tap.pixel->index) == Stride::Unit && strideOf(tap.weight->index) == weights;
+  };
+  if (weights == Stride::Other || !std::ranges::all_of(taps, liesWell)) return {};
+  const auto first = static_cast<int>(sweep_.streams.size());
+  for (const auto& [pixel, weight] : taps) {
+    for (const Instr* load : {pixel, weight})
+      sweep_.streams.push_back({Place::Buffer, load->buffer, load->index, sizeof(float)});
+  }
+  const Stream sums{Place::Index, first, taps[0].pixel->index, sizeof(float),
+                    Stream::Transfer::Staged};
+  sweep_.stencils.push_back(
+      {streamOf(sums), first, static_cast<int>(taps.size()), weights == Stride::Zero});
+  return read({.code = Code::Load}, sums, DType::F32);
+}
+
 void SweepWriter::store(const Instr& instr, Value value) {
   const DType dtype = kernel_.buffers[instr.buffer].dtype;
   const auto transfer =
@@ -96,7 +115,8 @@ void SweepWriter::prefetch(const Instr& instr, Stream::Lookahead lookahead) {
   builder_.add({.code = Code::Prefetch,
                 .type = Type::I32,
                 .stream = streamOf(stream),
-                .storage = storageOf(dtype)});
+                .storage = storageOf(dtype),
+                .forWriting = stores});
 }
 
 Value SweepWriter::loadScratch(Place place, int slot, DType dtype) {

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "codegen/cpu/sweeps.h"
+#include "codegen/cpu/taps.h"
 #include "vector/builder.h"
 
 namespace gk::cpu {
@@ -19,6 +20,8 @@ class SweepWriter {
   vec::Value index(int index);
   // `offset` and `mask` may be absent.
   vec::Value load(const Instr& instr, vec::Value offset, vec::Value mask);
+  // Absent if the micro-kernels cannot read these taps as they lie.
+  vec::Value stencil(std::span<const Tap> taps);
   void store(const Instr& instr, vec::Value value);
   void scatter(const Instr& instr, vec::Value value, vec::Value offset);
   // Does nothing for an access that does not walk along memory.

@@ -194,6 +194,7 @@ class Lowering {
         return fromAccumulator(writer.total(Place::Row, accumulator, accumulatorTypeOf(instr)),
                                instr.dtype);
       }
+      if (const Value sums = writer.stencil(findTaps(lowering_.nest_, id))) return sums;
       // Loads come last, or a long chain would hold all of its own in registers at once.
       for (const ValueId operand : instr.operands) {
         if (operand != kNoValue && !lowering_.isLoaded(operand)) (*this)[operand];

@@ -24,7 +24,8 @@ struct Stream {
     Sum,           // one value for each element of a row, for the current group
   };
   static constexpr int kPlaces = 7;
-  // Strided operands are copied to or from a dense tile. A scatter's values and offsets are staged.
+  // Strided operands are copied to or from a dense tile. A stencil's sums are staged in one, and so
+  // are a scatter's values and offsets.
   enum class Transfer : uint8_t { None, In, Out, Staged };
   // How far a stream that is only prefetched runs ahead of its operand.
   enum class Lookahead : uint8_t { None, Near, NextTile, ThisBlock, NextBlock };
@@ -62,6 +63,14 @@ struct Scatter {
   vec::Instruction access;
 };
 
+// What fills a staged stream before a tile runs.
+struct Stencil {
+  int sums;
+  // Each tap has two streams, one after another.
+  int firstTap, taps;
+  bool repeatsWeights;
+};
+
 struct Sweep {
   enum class Over : uint8_t {
     Rows,      // once a block
@@ -74,6 +83,7 @@ struct Sweep {
   std::vector<Stream> streams;
   // To reset before a sweep over elements.
   std::vector<Accumulator> accumulators;
+  std::vector<Stencil> stencils;
   std::optional<Scatter> scatter;
 };
 

@@ -86,6 +86,10 @@ void Walker::runTile(const BoundSweep& sweep) {
                        repeatsRow(bound) ? 0 : sweep.densePitch * bound.stream.width};
     if (bound.stream.transfer == Transfer::In) transfer(sweep, i, tile);
   }
+  for (const auto& [sums, firstTap, taps, repeatsWeights] : sweep.sweep->stencils) {
+    nest_.products->stencil({tile.cursors + firstTap, taps, repeatsWeights, tile.cursors[sums],
+                             tile.rows, tile.columns});
+  }
   sweep.loop->run(tile, scratch_ + nest_.scratch.loop);
   for (size_t i = 0; i < sweep.streams.size(); ++i) {
     if (sweep.streams[i].stream.transfer == Transfer::Out) transfer(sweep, i, tile);

@@ -60,7 +60,7 @@ KernelRunner runnerOf(Engine engine, int threads) {
         };
         std::vector<Line> lines(bound.workspaceBytes() / cpu::kCacheLine);
         auto* workspace = reinterpret_cast<std::byte*>(lines.data());
-        std::atomic<int64_t> taken = 0;
+        std::vector<cpu::BoundContraction::Taken> taken(bound.threads());
         for (int share = bound.threads(); share-- > 0;)
           bound.multiply(share, taken, buffers, workspace);
         for (int share = threads; share-- > 0;) bound.conclude(share, threads, buffers, workspace);

@@ -61,6 +61,34 @@ TEST(Schedules, HoistCostlyValuesThatAllRowsShare) {
   }
 }
 
+Sketch weightedSum(const Numbers& extents, const Numbers& weightStrides, int taps,
+                   double start = 0) {
+  Sketch sketch(extents, 2);
+  ValueId sum = sketch.constant(start, DType::F32);
+  for (int tap = 0; tap < taps; ++tap) {
+    const ValueId pixel = sketch.load(DType::F32, sketch.dense(), wholeNumbers(9, tap));
+    const ValueId weight = sketch.load(DType::F32, weightStrides, wholeNumbers(9, taps + tap));
+    sum = sketch.compute(Op::Fma, pixel, weight, sum);
+  }
+  sketch.store(sum, sketch.dense());
+  return sketch;
+}
+
+TEST(Stencils, TakeTilesOfAnyShapeWithWeightsThatLieAnyWay) {
+  for (const int64_t columns : {2, 5, 9, 16, 31, 75}) {
+    for (const int64_t rows : {1, 2, 7, 23}) {
+      for (const Numbers& weights : {Numbers{0, 1}, {0, 0}, {1, 0}, {columns, 1}})
+        weightedSum({rows, columns}, weights, 5).expectRight();
+    }
+  }
+}
+
+TEST(Stencils, AreLongSumsFromZero) {
+  EXPECT_THAT(sourceOf(weightedSum({9, 40}, {0, 1}, 9)), HasSubstr("9 taps"));
+  EXPECT_THAT(sourceOf(weightedSum({9, 40}, {0, 1}, 3)), Not(HasSubstr("stencil")));
+  EXPECT_THAT(sourceOf(weightedSum({9, 40}, {0, 1}, 9, 1)), Not(HasSubstr("stencil")));
+}
+
 TEST(Schedules, TransposeEveryWidthInBothDirections) {
   for (const DType dtype : {DType::I8, DType::I16, DType::F32, DType::F64}) {
     Sketch sketch({150, 77}, 2);

@@ -142,16 +142,24 @@ int64_t BoundContraction::workspaceBytes() const {
   return blocking().shares ? blocking().parts * product_.shape.contractions * tileBytes_ : 0;
 }
 
-Fault BoundContraction::multiply(int share, std::atomic<int64_t>& taken,
-                                 std::span<void* const> buffers, std::byte* workspace) const {
+Fault BoundContraction::multiply(int share, std::span<Taken> taken, std::span<void* const> buffers,
+                                 std::byte* workspace) const {
   const int64_t count = blocking().boxes(product_.shape.batches) * blocking().parts;
   Worker worker(*this, buffers, workspace);
-  // Neighbouring tasks touch neighbouring memory, so where they are many they go in runs.
+  // Neighbouring tasks touch neighbouring memory. A thread that keeps to one stretch of them finds
+  // in its own cache what it wrote in the kernel before.
   constexpr int64_t kRunsOfAThread = 8;
   const Division runs{count, 1, std::min(count, kRunsOfAThread * threads())};
-  for (int64_t run = share; run < runs.count; run = threads() + taken++) {
+  const Division owners{runs.count, 1, threads()};
+  const auto perform = [&](int64_t run) {
     for (int64_t task = runs[run].begin; task < runs[run].end; ++task) worker.runTask(task);
-    if (runs.count == threads()) break;
+  };
+  perform(owners[share].begin);
+  for (int turn = 0; turn < threads(); ++turn) {
+    const int owner = (share + turn) % threads();
+    const Interval rest{owners[owner].begin + 1, owners[owner].end};
+    if (rest.size() == 0) continue;
+    for (int64_t run = 0; (run = taken[owner].runs++) < rest.size();) perform(rest.begin + run);
   }
   return worker.fault();
 }

@@ -22,8 +22,12 @@ class BoundContraction {
   // Of the memory that the threads share, aligned to a cache line.
   int64_t workspaceBytes() const;
 
-  // A share starts with a task of its own, and then counts in `taken` those that it takes on.
-  Fault multiply(int share, std::atomic<int64_t>& taken, std::span<void* const> buffers,
+  // How many runs of a share's tasks have been taken, after its first.
+  struct alignas(kCacheLine) Taken {
+    std::atomic<int64_t> runs = 0;
+  };
+  // A share takes its own tasks, and then what is left of the others'. `taken` is by share.
+  Fault multiply(int share, std::span<Taken> taken, std::span<void* const> buffers,
                  std::byte* workspace) const;
   // Whether conclude() has work for more than one share. Parts have too few results for that.
   bool concludesOnMany() const {

@@ -75,7 +75,7 @@ WindowedNest::WindowedNest(const Kernel& kernel, const Excerpt& excerpt, const G
   }
   schedule.geometry.indices.resize(firstPosition);
   auto code = codeFor(kernel, excerpt.nest, excerpt.signature, schedule.pattern, target);
-  nest_.emplace(std::move(schedule), std::move(code), routines);
+  nest_.emplace(std::move(schedule), std::move(code), target.isa);
 }
 
 // Covers a window with boxes of the schedule's axes, as a range of numbers is covered by runs that

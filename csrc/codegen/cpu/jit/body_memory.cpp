@@ -139,7 +139,10 @@ void Body::prefetch(const Site& site) {
   const int bytes = a_.lanes * byteWidth(site.instruction.storage);
   if (site.copy * bytes % kCacheLine != 0) return;
   const RegExp at = address(site);
-  for (int offset = 0; offset < bytes; offset += kCacheLine) a_.prefetcht1(a_.ptr[at + offset]);
+  for (int offset = 0; offset < bytes; offset += kCacheLine) {
+    site.instruction.forWriting ? a_.prefetchw(a_.ptr[at + offset])
+                                : a_.prefetcht1(a_.ptr[at + offset]);
+  }
 }
 
 void Body::accumulate(const Site& site) {

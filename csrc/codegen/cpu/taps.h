@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "loops/kernel.h"
+
+namespace gk::cpu {
+
+// The loads of one term of a *stencil*: a long chain of multiply-adds, from 0, of loaded floats.
+// A loop would have too few registers for all their addresses, so a micro-kernel adds them up.
+struct Tap {
+  const Instr *pixel, *weight;
+};
+
+// In the order of adding. There are none unless `value` is a stencil.
+std::vector<Tap> findTaps(const LoopNest& nest, ValueId value);
+
+}  // namespace gk::cpu
