@@ -26,10 +26,12 @@ def case_of(seed):
     while True:
         case = rng.choice([_convolution, _convolution, _pooling])(rng, rng.choice(DTYPES))
         try:
-            case.op(*case.operands)
+            result = case.op(*case.operands)
         except RuntimeError:
             continue
-        return case
+        # Some of ATen's kernels let padding take all of a transposed result, and others raise.
+        if isinstance(result, tuple) or result.numel():
+            return case
 
 
 def _tensor(rng, shape, dtype):

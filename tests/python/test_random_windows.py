@@ -41,6 +41,8 @@ def check_seeds(seeds, kind):
         error.add_note("\n".join(map("{}: {}".format, seeds, cases)))
         raise
     excused = [s for s in compiled.fallbacks if any(why in s.reason for why in LEFT_TO_ATEN)]
+    # Autograd's, for the view through which a global average keeps its channels last.
+    excused += [s for s in compiled.fallbacks if op_name(s) == "as_strided_scatter"]
     compiled.assert_fused([op_name(step) for step in excused])
 
 

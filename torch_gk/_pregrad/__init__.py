@@ -12,6 +12,7 @@ from .attention import simplify_masks
 from .attention_by_hand import gather_attention
 from .byte_resizing import keep_byte_resizing
 from .gathers import recompute_gathers
+from .pool_strides import correct_pool_strides
 
 
 class Pregrad:
@@ -36,6 +37,8 @@ class Pregrad:
         is_enabled = self._options.enables("pregrad", "keep_byte_resizing", True)
         if is_enabled and keep_byte_resizing(module):
             self._record("keep_byte_resizing", module)
+        if correct_pool_strides(module):
+            self._record("correct_pool_strides", module)
 
     def decompositions(self, inputs: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
         """The ops to spell out while a graph with these inputs is traced."""
