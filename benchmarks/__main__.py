@@ -90,8 +90,14 @@ def new_table(suite: str, arguments: argparse.Namespace) -> Table:
         (arguments.warm, "warm caches"),
     ]
     title = ", ".join([suite, *(label for applies, label in variants if applies)])
-    command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
-    return Table(title, command, describe_machine(arguments.device), ["eager", *chosen])
+    return Table(title, command_line(), describe_machine(arguments.device), ["eager", *chosen])
+
+
+def command_line() -> str:
+    """As a reader would repeat it, so without the folder that this run writes to."""
+    private = argparse.ArgumentParser(add_help=False)
+    private.add_argument("--out")
+    return shlex.join(["python", "-m", "benchmarks", *private.parse_known_args()[1]])
 
 
 def plan(arguments: argparse.Namespace) -> list[tuple[str, str]]:

@@ -1,4 +1,5 @@
 // Times the compiler alone, on the transcription of a deep transformer, and prints Markdown.
+// publish.py rounds each number that has a decimal point.
 
 #include <algorithm>
 #include <chrono>
@@ -94,7 +95,7 @@ struct Timings {
   }
 
   void print() const {
-    std::printf("| %d | %.1f | %.1f | %.1f |\n", nodes, median(parsing), median(passes),
+    std::printf("| %d | %.2f | %.2f | %.2f |\n", nodes, median(parsing), median(passes),
                 median(planning));
   }
 
@@ -113,7 +114,7 @@ void reportGraphs() {
   std::puts("| ATen nodes | Parsing ms | Passes ms | Planning ms |\n| --: | --: | --: | --: |");
   small.print();
   large.print();
-  std::printf("\nTen times the nodes cost the passes %.1f times as much.\n",
+  std::printf("\nTen times the nodes cost the passes %.2f times as much.\n",
               median(large.passes) / median(small.passes));
 }
 
@@ -135,7 +136,7 @@ void reportKernels() {
     times.push_back(microsecondsToGenerate(planned.kernel));
   }
   const cpu::Target target = cpu::hostTarget();
-  std::printf("Scheduling and generating a CPU kernel (%s %s) takes %.0f µs, the median of %zu.\n",
+  std::printf("Scheduling and generating a CPU kernel (%s %s) takes %.2f µs, the median of %zu.\n",
               std::string(nameOf(target.isa)).c_str(), target.jit ? "JIT" : "VM", median(times),
               times.size());
 }

@@ -1,14 +1,16 @@
 """Brings the figures in the README and the manual up to date."""
 
 import dataclasses
+import itertools
 import re
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 
 from . import results
 from .chart import save_chart
 from .machine import describe_processor
-from .markdown import digits, grid, section, times
+from .markdown import code, digits, grid, section, times
 from .results import Table
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -62,12 +64,37 @@ def publish(measured: list[Table], root: Path = ROOT) -> None:
         fill(root / "README.md", "results", summary(headline))
 
 
-def publish_compile_time(root: Path = ROOT) -> None:
-    figures = subprocess.check_output(root / "build/compile_time", text=True)
-    text = f"{figures}\nMeasured on one thread of {describe_processor()}."
-    fill(root / "docs/benchmarks.md", "compile time", text)
-    print(text)
+def compile_time(printed: str) -> str:
+    """Takes the output of compile_time.cpp."""
+    rounded = re.sub(r"\d+\.\d+", lambda figure: digits(float(figure[0])), printed)
+    return f"{rounded}\nMeasured on one thread of {describe_processor()}."
+
+
+def math_errors(printed: str) -> str:
+    """Takes the output of tests/cpp/cpu/math_test.cpp, and keeps each function's worst sweep."""
+    ulps = defaultdict(list)
+    for dtype, function, error in re.findall(r"^(f\d+) (\w+) ([\d.]+) ulp$", printed, re.MULTILINE):
+        ulps[function, dtype].append(float(error))
+    rows = [
+        [code(function), *(digits(max(ulps[function, dtype])) for dtype in ("f32", "f64"))]
+        for function in sorted({function for function, _ in ulps})
+    ]
+    half = (len(rows) + 1) // 2
+    pairs = itertools.zip_longest(rows[:half], rows[half:], fillvalue=[""] * 3)
+    return grid(["Function", "float32", "float64"] * 2, (left + right for left, right in pairs))
+
+
+def output_of(program: str, *flags: str) -> str:
+    """Runs one of the programs that `make build-tests` builds."""
+    return subprocess.check_output([ROOT / "build" / program, *flags], text=True)
+
+
+def main() -> None:
+    sweeps = "--gtest_filter=Math.*", "--gtest_shuffle", "--gtest_repeat=4", "--gtest_random_seed=1"
+    fill(ROOT / "docs/cpu.md", "math errors", math_errors(output_of("cpu_test", *sweeps)))
+    print(text := compile_time(output_of("compile_time")))
+    fill(ROOT / "docs/benchmarks.md", "compile time", text)
 
 
 if __name__ == "__main__":
-    publish_compile_time()
+    main()

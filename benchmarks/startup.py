@@ -1,7 +1,6 @@
 """Times a new process from `import torch` to a saved model's first answer, beside ONNX Runtime."""
 
 import argparse
-import importlib.util
 import statistics
 import subprocess
 import sys
@@ -16,8 +15,9 @@ from torch.export import Dim
 
 import torch_gk
 
+from . import onnx_engines
 from .machine import describe_machine
-from .markdown import grid
+from .markdown import digits, grid
 from .publish import ROOT, fill
 
 TOKENS, ROUNDS = 16, 5
@@ -62,7 +62,7 @@ def start_up(engine: str, path: Path, case: Path) -> str:
     command = [sys.executable, "-c", PROCESS.format(engine=engine), str(path), str(case)]
     runs = [subprocess.check_output(command, text=True).split() for _ in range(ROUNDS)]
     seconds, mib = (statistics.median(map(float, column)) for column in zip(*runs, strict=True))
-    return f"{seconds:.2f} s, {mib:.0f} MiB"
+    return f"{digits(seconds)} s, {digits(mib)} MiB"
 
 
 def measure(name: str, folder: Path) -> list[str]:
@@ -71,11 +71,11 @@ def measure(name: str, folder: Path) -> list[str]:
     ids, case, path = torch.randint(1000, 9000, (1, TOKENS)), folder / "case.pt", folder / "a.gk"
     torch.save((ids, model(ids)), case)
     exported = torch.export.export(model, (ids,), dynamic_shapes=({1: Dim("tokens", max=512)},))
-    row = [name, f"{sum(weight.nbytes for weight in model.parameters()) / 2**20:.0f} MiB"]
+    row = [name, digits(sum(weight.nbytes for weight in model.parameters()) / 2**20, " MiB")]
     for freezes in True, False:
         torch_gk.save(exported, path, options={"strict": True, "freeze_weights": freezes})
         row.append(start_up(GK, path, case))
-    if not all(map(importlib.util.find_spec, ["onnxruntime", "onnxscript"])):
+    if not onnx_engines.is_installed("onnxruntime"):
         return [*row, "not installed"]
     torch.onnx.export(exported, (ids,), folder / "a.onnx", verbose=False)
     return [*row, start_up(ONNX_RUNTIME, folder / "a.onnx", case)]
@@ -97,7 +97,7 @@ def main() -> None:
         call = call_microseconds(Path(folder))
     table = grid(["Model", "Weights", "gk", "gk, `freeze_weights=False`", "ONNX Runtime"], rows)
     text = (
-        f"{table}\n\nA call of a loaded `LayerNorm(8)` takes {call:.1f} µs from Python. "
+        f"{table}\n\nA call of a loaded `LayerNorm(8)` takes {digits(call)} µs from Python. "
         f"Measured on {describe_machine('cpu')}."
     )
     print(text)

@@ -10,7 +10,7 @@ import torch
 
 from benchmarks import headline, results
 from benchmarks.markdown import digits
-from benchmarks.publish import publish
+from benchmarks.publish import compile_time, math_errors, publish
 from benchmarks.results import Figures, Row, Table
 from benchmarks.trial import relative_distance, tolerances
 
@@ -56,6 +56,7 @@ def test_failures_are_reported_and_the_rest_go_on(tmp_path):
     assert not works.failure and works.step_us > 0 and works.first_s > 0 and works.error < 1e-6
     assert len(custom.speedups("eager")) == 1
     assert kernels.title == "kernels, 0.01 times the size, precision=fast, gk"
+    assert kernels.command.endswith(" ".join(["adam_update", *options]))
     assert kernels.rows[0].copy_us > 0 and not kernels.failures()
     assert (tmp_path / "results.md").read_text() in done.stdout
     assert "adam_update" in (tmp_path / "results.svg").read_text()
@@ -120,6 +121,23 @@ def test_publishing_replaces_only_what_was_measured(tmp_path):
 )
 def test_figures_have_two_digits(value, text):
     assert digits(value) == text
+
+
+def test_compile_times_are_rounded_and_counts_are_not():
+    text = compile_time("| 20001 | 47.70 | 1263.30 |\nIt takes 86.40 µs, the median of 401.\n")
+    assert text.startswith("| 20001 | 48 | 1,300 |\nIt takes 86 µs, the median of 401.\n")
+
+
+def test_each_math_function_shows_its_worst_sweep():
+    sweep = "[ RUN      ] Math\n" + "".join(
+        f"{dtype} {function} 0.50 ulp\n"
+        for dtype in ("f64", "f32")
+        for function in ("tan", "exp", "log")
+    )
+    assert math_errors(f"{sweep}f64 exp 2.81 ulp\n{sweep}").splitlines()[2:] == [
+        "| `exp` | 0.50 | 2.8 | `tan` | 0.50 | 0.50 |",
+        "| `log` | 0.50 | 0.50 |  |  |  |",
+    ]
 
 
 def test_the_headline_shows_wins_losses_failures_and_missing_rivals():
