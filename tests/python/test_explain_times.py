@@ -1,6 +1,7 @@
 """What explain measures, and that repeating a call to do so leaves no trace."""
 
 import copy
+import itertools
 import logging
 
 import pytest
@@ -132,6 +133,27 @@ def test_state_that_is_rebound_changes_once():
     assert counter.count.tolist() == counter.cache.tolist() == [1, 1] and len(counter.seen) == 1
 
 
+SEEN = []
+STEPS = 0
+
+
+def test_globals_and_defaults_change_once(monkeypatch):
+    monkeypatch.setitem(globals(), "SEEN", [])
+    monkeypatch.setitem(globals(), "STEPS", 0)
+
+    def fn(x, history=[]):  # noqa: B006
+        def note(y):
+            global STEPS
+            STEPS += 1
+            SEEN.append(y)
+
+        note(x.sin())
+        history.append(x.cos())
+
+    assert torch_gk.explain(fn, torch.ones(4)).seconds
+    assert (STEPS, len(SEEN), len(fn.__defaults__[0])) == (1, 1, 1)
+
+
 def test_a_history_is_written_once():
     x = torch.ones(3, requires_grad=True)
     history = x + 1
@@ -147,6 +169,24 @@ def test_a_call_that_cannot_be_repeated_is_still_explained():
     report = torch_gk.explain(lambda x: take().sin() + x, torch.ones(4))
     assert len(report.kernels) == 1
     assert "Nothing was timed, because a second call raised StopIteration" in str(report)
+
+
+def test_an_error_in_a_compiled_repetition_is_reported_and_not_retried():
+    calls = itertools.count(1)
+
+    @torch.compiler.disable
+    def read():
+        # The second call is eager's.
+        if next(calls) == 3:
+            raise RuntimeError("the sensor is offline")
+
+    def fn(x):
+        read()
+        return x.sin()
+
+    report = torch_gk.explain(fn, torch.ones(4))
+    assert "raised RuntimeError('the sensor is offline')" in str(report)
+    assert next(calls) == 4
 
 
 def test_each_break_has_its_line_and_reason(caplog):

@@ -70,7 +70,10 @@ class Rehearsal:
         settled = _stance("fail_on_recompile")(compiled)
         try:
             self._time(settled)
-        except RuntimeError:
+        except RuntimeError as error:
+            # Dynamo's refusal has no class of its own.
+            if "stance is 'fail_on_recompile'" not in str(error):
+                raise
             # Tracing an optimizer makes its state, without which the graph does not run again.
             self._start = after
             self._time(eager, self._watching())

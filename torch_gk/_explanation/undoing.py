@@ -33,10 +33,19 @@ class Snapshot:
         while pending and len(seen) < _MOST_OBJECTS:
             if id(value := pending.pop()) not in seen:
                 seen[id(value)] = value
-                self._restorers += _restorers_of(value)
-                pending += _reached_from(value)
+                pending += self._record(value)
         self.is_whole = not pending
         self._tensors = [x for x in seen.values() if _is_tensor(x) and not x.is_inference()]
+
+    def _record(self, value: Any) -> list[Any]:
+        """Returns the objects that it reaches."""
+        if not _is_users_function(value):
+            self._restorers += _restorers_of(value)
+            return _reached_from(value)
+        scope = value.__globals__
+        named = {name: scope[name] for name in _names_in(value.__code__) if name in scope}
+        self._restorers.append(functools.partial(scope.update, named))
+        return [value.__closure__, value.__defaults__, value.__kwdefaults__, *named.values()]
 
     def versions(self) -> dict[torch.Tensor, int]:
         return {tensor: tensor._version for tensor in self._tensors}
@@ -49,10 +58,7 @@ class Snapshot:
 def _reached_from(value: Any) -> list[Any]:
     kind = type(value)
     if kind is types.FunctionType:
-        module = value.__module__ or ""
-        if _is_foreign(module) or module.startswith("torch."):
-            return [getattr(value, "__wrapped__", None)]
-        return [value.__closure__, *_globals_of(value).values()]
+        return [getattr(value, "__wrapped__", None)]
     if issubclass(kind, (*_CONTAINERS, *_HOLDERS)):
         return gc.get_referents(value)
     # An iterator may read from a file or from other processes, which cannot go back with it.
@@ -72,9 +78,19 @@ def _is_foreign(module: str) -> bool:
     return package in sys.stdlib_module_names or module.startswith(("torch._", "torch_gk."))
 
 
-def _globals_of(function: types.FunctionType) -> dict[str, Any]:
-    named = function.__globals__.keys() & function.__code__.co_names
-    return {name: function.__globals__[name] for name in named}
+def _is_users_function(value: Any) -> bool:
+    if type(value) is not types.FunctionType:
+        return False
+    module = value.__module__ or ""
+    return not _is_foreign(module) and not module.startswith("torch.")
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    """With those of the functions and comprehensions inside it."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)
 
 
 def _restorers_of(value: Any) -> Iterator[Callable[[], object]]:
@@ -88,8 +104,6 @@ def _restorers_of(value: Any) -> Iterator[Callable[[], object]]:
         yield functools.partial(value.set_state, value.get_state())
     elif kind is types.CellType and gc.get_referents(value):
         yield functools.partial(setattr, value, "cell_contents", value.cell_contents)
-    elif kind is types.FunctionType and len(_reached_from(value)) > 1:
-        yield functools.partial(value.__globals__.update, _globals_of(value))
 
 
 def _contents_of(container: Any) -> list[Any]:
