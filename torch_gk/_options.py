@@ -23,12 +23,17 @@ def resolve(options: Mapping[str, Any] | None, mode: str | None = None) -> Any:
     return extension().Options(os.environ.get("TORCH_GK_FLAGS", ""), _as_text(flags))
 
 
-def saved_flags(options: Mapping[str, Any] | None) -> Any:
-    """The `_C.Options` that a file keeps. TORCH_GK_FLAGS applies where it is loaded."""
-    saved = extension().Options("--freeze_weights", _as_text(options or {}))
+def saved_flags(options: Mapping[str, Any] | None) -> str:
+    """The flags that a file keeps. They apply on top of TORCH_GK_FLAGS where it is loaded."""
+    chosen = _as_text(options or {})
+    saved = extension().Options("--freeze_weights", chosen)
     if saved.dump_as_text or saved.verify or saved.uses_operators:
         raise ValueError("a saved program takes none of dump_as_text, verify and executor")
-    return saved
+    # Its text leaves out a default, but one that was chosen must still win over the loader's flags.
+    flags = str(saved).split()
+    spelled = {flag.partition("=")[0] for flag in flags}
+    defaults = [f"--{key}={value}" for key, value in chosen if f"--{key}" not in spelled]
+    return " ".join(flags + [flag.replace(" ", "") for flag in defaults])
 
 
 def _as_text(flags: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -69,6 +69,18 @@ def test_dynamic_sizes_go_down_to_one(freezes):
     assert_fused(program.forward)
 
 
+def test_options_win_over_the_loaders_flags_even_where_they_are_the_defaults(monkeypatch):
+    def cancels(x):
+        return (x + 256) - 256
+
+    x = R(64, dtype=torch.bfloat16)
+    exported = export(cancels, x)
+    chosen, unchosen = saved(exported, precision="eager", disable_pass=[]), saved(exported)
+    monkeypatch.setenv("TORCH_GK_FLAGS", "--precision=fast --disable_pass=cse")
+    assert torch.equal(load(chosen)(x), cancels(x))
+    assert not torch.equal(load(unchosen)(x), cancels(x))
+
+
 def test_sizes_that_tracing_ruled_out_get_eagers_answer_from_aten():
     def fn(x):
         return x[:2].exp() + 1

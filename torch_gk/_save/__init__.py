@@ -30,12 +30,12 @@ def save(
     """
     if not isinstance(f, str | os.PathLike) and not hasattr(f, "write"):
         raise TypeError(f"save writes to a path or a binary file object, not {type(f).__name__}")
-    settings = saved_flags(options)
-    weights = Weights()
+    flags = saved_flags(options)
+    settings, weights = extension().Options(flags), Weights()
     methods = [Method(*named, settings, weights) for named in _by_name(exported).items()]
     # Only now is it known which weights no method writes.
     graphs = {f"graphs/{i}": method.transcribe().encode() for i, method in enumerate(methods)}
-    entries = [f"options {quote(str(settings))}", *weights.entries(), *map(Method.entry, methods)]
+    entries = [f"options {quote(flags)}", *weights.entries(), *map(Method.entry, methods)]
     manifest = "\n".join([*entries, ""])
     extension().check_manifest(manifest)
     with _opened(f) as file:
