@@ -24,7 +24,7 @@ from .headline import SUBJECT, Line
 from .measure import Contestant
 from .publish import ROOT, fill
 from .results import Figures
-from .trial import relative_distance
+from .trial import relative_distance, tolerances
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT, WRITTEN = 128, 32
@@ -91,7 +91,8 @@ class Transformers:
         got = logits()
         self.model.forward = self.eager
         error = relative_distance(got, logits(), noise=0)
-        if not error <= max(1e-3, 8 * torch.finfo(self.model.dtype).eps):
+        _, limit = tolerances({self.model.dtype}, is_deep=True)
+        if not error <= limit:
             raise ArithmeticError(f"wrong answer: relative error {error:.2g}")
 
     def _generate(self, prompt: torch.Tensor, count: int, **more: Any) -> Any:

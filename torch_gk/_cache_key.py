@@ -3,7 +3,7 @@
 import functools
 import types
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental import _config as symbolic_config
 
-from ._transcribe import user_line, user_module
+from ._transcribe import nodes_within, user_line, user_module
 
 _TORCH_FOLDER = Path(torch.__file__).parent
 # How any other op is traced is up to Python code: its fake kernel, its gradient, its tags.
@@ -70,12 +70,6 @@ def _shape_env() -> Any:
     return context.fake_mode.shape_env
 
 
-def _nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
-    for part in module.modules():
-        if isinstance(part, fx.GraphModule):
-            yield from part.graph.nodes
-
-
 def _require(condition: bool, otherwise: str) -> None:
     if not condition:
         raise BypassAOTAutogradCache(otherwise)
@@ -90,7 +84,7 @@ def _require_known_code(module: fx.GraphModule) -> None:
         for node in part.graph.find_nodes(op="get_attr"):
             _require(node.target in part._modules, f"{node.target} is a constant")
     callees: set[Any] = set()
-    for node in _nodes(module):
+    for node in nodes_within(module):
         check_node_safe(node)
         if node.op == "call_function":
             callees.add(node.target)
@@ -128,7 +122,7 @@ def _details(module: fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
             user_line(meta.get("stack_trace") or ""),
             user_module(meta),
         )
-        for meta in (node.meta for node in _nodes(module))
+        for meta in (node.meta for node in nodes_within(module))
     ]
     tensors = [
         (x.storage_offset(), isinstance(x, torch.nn.Parameter), x.is_leaf and x.grad_dtype)

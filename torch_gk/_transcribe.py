@@ -6,7 +6,7 @@ import math
 import operator
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -391,8 +391,7 @@ class _Transcriber:
         if not self._is_control_flow(node):
             return False
         subgraphs = map(self._attribute, filter(self._is_subgraph, node.all_input_nodes))
-        parts = (part for subgraph in subgraphs for part in subgraph.modules())
-        ops = (inner.target for part in parts for inner in part.graph.nodes)
+        ops = (inner.target for subgraph in subgraphs for inner in nodes_within(subgraph))
         return any(isinstance(op, OpOverload) and op._schema.is_mutable for op in ops)
 
     def _defines_sizes(self, node: fx.Node) -> bool:
@@ -410,6 +409,13 @@ class _Transcriber:
         names = [self._lift(_PythonCall(node.target, arguments)), *(f"%{x}" for x in operands)]
         reason = f"{getattr(node.target, '__name__', node.target)} is called through Python"
         return f"python.call({', '.join(names)}) because {quote(reason)}"
+
+
+def nodes_within(module: fx.GraphModule) -> Iterator[fx.Node]:
+    """Those of its subgraphs too."""
+    for part in module.modules():
+        if isinstance(part, fx.GraphModule):
+            yield from part.graph.nodes
 
 
 def _is_token(node: fx.Node) -> bool:

@@ -49,6 +49,12 @@ def multiprocessors(request):
 
 
 @pytest.fixture
+def inference():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
 def data_dependent_sizes():
     """Keeps `.item()`, `nonzero` and masks inside one graph."""
     with torch._dynamo.config.patch(

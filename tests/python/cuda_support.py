@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 import pytest
 import stand_in
@@ -10,8 +9,6 @@ import torch
 import torch.nn.functional as F
 
 from torch_gk._extension import extension
-
-BUILD = Path(os.environ.get("GK_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU: use build/stand-in")
 needs_stand_in = pytest.mark.skipif(not stand_in.IS_ACTIVE, reason="it steers the stand-in")

@@ -17,9 +17,8 @@ import oracle
 import torch
 from coverage_page import coverage_page, is_fused
 from recording import Recording
-from support import Compiled, check_through_tracing, op_name
+from support import Compiled, check_through_tracing, op_name, tensors_in
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_leaves
 
 FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
 DTYPES = *FLOATS, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool
@@ -83,8 +82,7 @@ def _is_view(step):
 
 
 def _tensors(sample):
-    leaves = tree_leaves((sample.input, sample.args, sample.kwargs))
-    return [x for x in leaves if isinstance(x, torch.Tensor)]
+    return tensors_in((sample.input, sample.args, sample.kwargs))
 
 
 def _samples(op, dtype, count, rng):

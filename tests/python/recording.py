@@ -10,11 +10,11 @@ from types import SimpleNamespace
 
 import oracle
 import torch
-from support import clone_arguments
+from support import clone_arguments, tensors_in
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from torch_gk._extension import extension
 from torch_gk._transcribe import transcribe
@@ -64,10 +64,6 @@ def _unwrap(tensor):
     return torch._from_functional_tensor(tensor)
 
 
-def _tensors(tree):
-    return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
-
-
 def _gradients(outputs, inputs):
     roots = [x for x in outputs if x.requires_grad]
     leaves = [x for x in inputs if x.requires_grad]
@@ -83,12 +79,12 @@ class Recording:
 
     def __init__(self, fn, *args):
         args = tree_map_only(torch.Tensor, _wrap, args)
-        inputs = _tensors(args)
+        inputs = tensors_in(args)
         originals = [_unwrap(x) for x in inputs]
         with enable_python_dispatcher(), _Recorder() as recorder:
             torch._enable_functionalization(reapply_views=True)
             try:
-                outputs = _tensors(fn(*args))
+                outputs = tensors_in(fn(*args))
                 results = [_unwrap(x) for x in outputs]
                 forward_nodes = set(recorder.graph.nodes)
                 results += map(_unwrap, _gradients(outputs, inputs))

@@ -6,6 +6,7 @@ import dataclasses
 import pytest
 import torch
 import transformers
+from support import outcome
 
 import torch_gk
 from torch_gk._extension import extension
@@ -49,6 +50,10 @@ def fused_by(entry, function, *inputs):
         return torch_gk.fuse(function, inputs, options={"strict": True})
     trace = pytest.importorskip("torchscript_support").trace
     return torch_gk.jit.optimize(trace(function, inputs, check_trace=False))
+
+
+def assert_same(got, want, *args, **tolerances):
+    torch.testing.assert_close(outcome(got, args), outcome(want, args), **tolerances)
 
 
 def live_programs():

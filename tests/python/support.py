@@ -21,6 +21,15 @@ def op_name(step):
     return step.name.split(".")[1]
 
 
+def tensors_in(tree):
+    return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
+
+
+def whole(*shape, dtype=torch.float32, grad=False):
+    """Small whole numbers, which sum exactly in any order."""
+    return torch.randint(-3, 4, shape).to(dtype).requires_grad_(grad)
+
+
 class Compiled:
     """A compiled function that remembers the graphs it compiled."""
 
@@ -82,7 +91,7 @@ def outcome(fn, args):
     before = [buffer.clone() for buffer in module.buffers()]
     with torch.random.fork_rng(devices=[]):
         outputs = [x for x in tree_leaves(fn(*args)) if isinstance(x, torch.Tensor | int | float)]
-    inputs = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
+    inputs = tensors_in(args)
     roots = [x for x in outputs if isinstance(x, torch.Tensor) and x.requires_grad]
     leaves = [x for x in [*inputs, *module.parameters()] if x.requires_grad]
     gradients = []
@@ -114,8 +123,7 @@ def clone_arguments(args):
         twin.set_(storages[source._cdata], tensor.storage_offset(), tensor.shape, tensor.stride())
         return twin.requires_grad_(tensor.requires_grad)
 
-    tensors = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
-    return copy.deepcopy(args, {id(x): clone(x) for x in tensors})
+    return copy.deepcopy(args, {id(x): clone(x) for x in tensors_in(args)})
 
 
 def check(fn, *args, options=None, dynamic=None, fallbacks=(), kernels=None, **comparison):

@@ -1,4 +1,4 @@
-"""Matmuls and attention as gk's own kernels. Small whole numbers sum exactly in any order."""
+"""Matmuls and attention as gk's own kernels."""
 
 import itertools
 import mmap
@@ -6,12 +6,8 @@ import mmap
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Compiled, check, run_python
+from support import Compiled, check, run_python, whole
 from torch import nn
-
-
-def whole(*shape, dtype=torch.float32, grad=False):
-    return torch.randint(-3, 4, shape).to(dtype).requires_grad_(grad)
 
 
 def schedules(compiled):

@@ -3,16 +3,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Compiled, check
+from support import Compiled, check, whole
 from torch import nn
 
 FROZEN = {"freeze_weights": True}
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 FORMATS = torch.contiguous_format, torch.channels_last
-
-
-def whole(*shape):
-    return torch.randint(-3, 4, shape).float()
 
 
 def normalized(inputs, outputs, taps, **options):

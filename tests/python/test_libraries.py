@@ -29,12 +29,6 @@ def large_convolution():
     return model, torch.randn(2, 32, 16, 16).contiguous(memory_format=torch.channels_last)
 
 
-@pytest.fixture
-def inference():
-    with torch.no_grad():
-        yield
-
-
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 @pytest.mark.parametrize("padding", [None, 3])
 def test_embedding_gradients_have_eagers_bits(dtype, padding):

@@ -6,8 +6,8 @@ import gc
 import pytest
 import torch
 import torch.nn.functional as F
-from region_support import SmallBert, live_programs, tokens, watch
-from support import outcome, run_python
+from region_support import SmallBert, assert_same, live_programs, tokens, watch
+from support import run_python
 from torch import fx, nn
 from torch.export import Dim
 
@@ -29,10 +29,6 @@ def operator_of(function, *inputs):
     """The one operator that `function` becomes, taking its tensors in their order of first use."""
     (call,) = gk_calls(fuse(function, *inputs))
     return lambda *tensors: call.target(list(tensors), [])[0]
-
-
-def assert_same(got, want, *args, **tolerances):
-    torch.testing.assert_close(outcome(got, args), outcome(want, args), **tolerances)
 
 
 def gated(x, y):

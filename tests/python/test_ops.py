@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from support import check
 
 aten = torch.ops.aten
-INF, NAN = float("inf"), float("nan")
+INF = float("inf")
 
 
 def by_name(names, module=torch, apply=lambda op: op):

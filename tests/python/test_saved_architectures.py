@@ -15,14 +15,10 @@ from torch.export import Dim
 
 import torch_gk
 
+pytestmark = pytest.mark.usefixtures("inference")
+
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "generate"
 SIZES = [(2, 11), (1, 4), (5, 30)]
-
-
-@pytest.fixture(autouse=True)
-def inference():
-    with torch.no_grad():
-        yield
 
 
 def resized(name, example, batch, length):

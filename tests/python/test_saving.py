@@ -17,6 +17,8 @@ from torch.testing import assert_close
 
 import torch_gk
 
+pytestmark = pytest.mark.usefixtures("inference")
+
 R = torch.randn
 ROWS = {0: Dim("rows", max=100)}
 Pair = collections.namedtuple("Pair", ["low", "high"])
@@ -33,12 +35,6 @@ torch.export.register_dataclass(Batch, serialized_type_name="test_saving.Batch")
 
 def mlp():
     return nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 4), nn.LayerNorm(4))
-
-
-@pytest.fixture(autouse=True)
-def inference():
-    with torch.no_grad():
-        yield
 
 
 def test_a_new_process_runs_it_without_dynamo_on_another_instruction_set(tmp_path):

@@ -6,7 +6,7 @@ import gc
 import pytest
 import torch
 import torch.nn.functional as F
-from region_support import SmallBert, live_programs, tokens, watch
+from region_support import SmallBert, assert_same, live_programs, tokens, watch
 from support import outcome
 from torch import Tensor, nn
 from torchscript_support import QUIET, Lstm, freeze, reloaded, script, trace
@@ -20,10 +20,6 @@ LSTM_OPS = ("sigmoid", "tanh", "mul", "chunk")
 @pytest.fixture(autouse=True)
 def strict(fresh_state, monkeypatch):
     monkeypatch.setenv("TORCH_GK_FLAGS", "--strict")
-
-
-def assert_same(got, want, *args, **tolerances):
-    torch.testing.assert_close(outcome(got, args), outcome(want, args), **tolerances)
 
 
 def regions(scripted):

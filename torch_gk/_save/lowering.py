@@ -16,6 +16,7 @@ from .._aliasing import copy_of
 from .._flex import expand_flex_attention
 from .._mutations import call_mutating_ops_directly
 from .._stride_tags import obey_stride_tags
+from .._transcribe import nodes_within
 
 aten = torch.ops.aten
 
@@ -27,7 +28,7 @@ _WHOLE_ON_BYTES = aten.upsample_bilinear2d.vec, aten.upsample_bicubic2d.vec
 
 def lower(exported: ExportedProgram) -> ExportedProgram:
     """A functional copy, with tensor subclasses taken apart and only composite ops spelled out."""
-    nodes = [node for part in _graphs_of(exported.graph_module) for node in part.nodes]
+    nodes = list(nodes_within(exported.graph_module))
     whole = {node.target for node in nodes if _stays_whole(node)}
     table = {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops() - whole}
     # The operators of torch_gk.fuse give their ops back, to be fused with all the rest.
@@ -59,7 +60,3 @@ def _stays_whole(node: Any) -> bool:
     if node.target in _WHOLE_ON_GPUS:
         return node.meta["val"].is_cuda
     return node.target in _WHOLE_ON_BYTES and node.meta["val"].dtype is torch.uint8
-
-
-def _graphs_of(module: fx.GraphModule) -> list[fx.Graph]:
-    return [part.graph for part in module.modules() if isinstance(part, fx.GraphModule)]

@@ -36,12 +36,11 @@ class Weights:
     def entries(self) -> Iterator[str]:
         """Their lines in the manifest."""
         for position, (name, tensor) in enumerate(self._named):
+            state = " state" if self.is_state(position) else ""
             yield (
                 f"weight {quote(name)} storage={self._storages[tensor.untyped_storage()]} "
                 f"dtype={ENUMS[tensor.dtype]} sizes={[*tensor.shape]} strides={[*tensor.stride()]} "
-                f"offset={tensor.storage_offset()} device={quote(str(tensor.device))}"
-                + " state"
-                * self.is_state(position)
+                f"offset={tensor.storage_offset()} device={quote(str(tensor.device))}{state}"
             )
 
     def records(self) -> Iterator[tuple[str, torch.Tensor]]:
