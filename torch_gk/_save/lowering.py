@@ -28,7 +28,7 @@ _WHOLE_ON_BYTES = aten.upsample_bilinear2d.vec, aten.upsample_bicubic2d.vec
 
 def lower(exported: ExportedProgram) -> ExportedProgram:
     """A functional copy, with tensor subclasses taken apart and only composite ops spelled out."""
-    nodes = list(nodes_within(exported.graph_module))
+    nodes: list[Any] = list(nodes_within(exported.graph_module))
     whole = {node.target for node in nodes if _stays_whole(node)}
     table = {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops() - whole}
     # The operators of torch_gk.fuse give their ops back, to be fused with all the rest.
