@@ -17,6 +17,8 @@ from torch.testing import assert_close
 
 import torch_gk
 
+pytestmark = pytest.mark.usefixtures("inference")
+
 R = torch.randn
 ROWS = {0: Dim("rows", max=100)}
 Pair = collections.namedtuple("Pair", ["low", "high"])
@@ -33,12 +35,6 @@ torch.export.register_dataclass(Batch, serialized_type_name="test_saving.Batch")
 
 def mlp():
     return nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 4), nn.LayerNorm(4))
-
-
-@pytest.fixture(autouse=True)
-def inference():
-    with torch.no_grad():
-        yield
 
 
 def test_a_new_process_runs_it_without_dynamo_on_another_instruction_set(tmp_path):
@@ -67,6 +63,18 @@ def test_dynamic_sizes_go_down_to_one(freezes):
     for x in R(1, 16), R(100, 16), R(16, 5).t():
         assert_close(program(x), model(x))
     assert_fused(program.forward)
+
+
+def test_options_win_over_the_loaders_flags_even_where_they_are_the_defaults(monkeypatch):
+    def cancels(x):
+        return (x + 256) - 256
+
+    x = R(64, dtype=torch.bfloat16)
+    exported = export(cancels, x)
+    chosen, unchosen = saved(exported, precision="eager", disable_pass=[]), saved(exported)
+    monkeypatch.setenv("TORCH_GK_FLAGS", "--precision=fast --disable_pass=cse")
+    assert torch.equal(load(chosen)(x), cancels(x))
+    assert not torch.equal(load(unchosen)(x), cancels(x))
 
 
 def test_sizes_that_tracing_ruled_out_get_eagers_answer_from_aten():
