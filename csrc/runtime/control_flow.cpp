@@ -33,7 +33,6 @@ struct Body {
 // apart, and leaves its other types for the expanders to infer.
 Graph onManyElements(const Graph& combiner, size_t sequences) {
   Graph graph = combiner.clone();
-  if (graph.inputs().size() < 2 * sequences) throw BadInput("a combiner lacks inputs");
   const Size count(Symbol{.name = "scan.count", .range{.min = 1}});
   std::vector<bool> varies(graph.size());
   for (size_t i = 0; i < 2 * sequences; ++i) {
@@ -97,9 +96,9 @@ class ArgumentReader {
   Body bodyOf(const Argument& argument, size_t sequences = 0) const {
     const std::span<const Argument> parts = listOf(argument);
     expect(!parts.empty() && parts[0].as<Argument::Subgraph>(), "a body without a subgraph");
-    std::shared_ptr<const Graph> graph = parts[0].as<Argument::Subgraph>()->graph;
-    if (sequences > 0) graph = std::make_shared<const Graph>(onManyElements(*graph, sequences));
-    return {makeRunner_(std::move(graph)), bindUntyped(parts.subspan(1))};
+    const Callee callee{parts[0].as<Argument::Subgraph>()->graph, sequences};
+    if (callee.subgraph->inputs().size() < 2 * sequences) throw BadInput("a combiner lacks inputs");
+    return {makeRunner_(callee), bindUntyped(parts.subspan(1))};
   }
 
   const Call& call_;
@@ -353,6 +352,10 @@ std::unique_ptr<BoundCall> bindByName(std::string_view name, ArgumentReader& in)
 }
 
 }  // namespace
+
+Graph Callee::transcription() const {
+  return sequences > 0 ? onManyElements(*subgraph, sequences) : subgraph->clone();
+}
 
 std::unique_ptr<BoundCall> bindControlFlow(const Call& call, const MakeRunner& makeRunner) {
   ArgumentReader in(call, makeRunner);

@@ -28,9 +28,19 @@ class BoundCall;
 
 inline bool isControlFlow(std::string_view target) { return target.starts_with("higher_order."); }
 
+// What a body runs. Equal ones can share a Runner.
+struct Callee {
+  auto operator<=>(const Callee&) const = default;
+  Graph transcription() const;
+
+  std::shared_ptr<const Graph> subgraph;
+  // Those that it combines, for an associative scan.
+  size_t sequences = 0;
+};
+
 // Replaces a subgraph's inputs with its outputs.
 using Runner = std::function<void(Stack&, InterruptCheck)>;
-using MakeRunner = std::function<Runner(std::shared_ptr<const Graph>)>;
+using MakeRunner = std::function<Runner(const Callee&)>;
 
 // Throws BadInput if the call has none of the forms above.
 std::unique_ptr<BoundCall> bindControlFlow(const Call& call, const MakeRunner& makeRunner);

@@ -12,10 +12,10 @@ Interpreter::Interpreter(Graph transcription, Autograd autograd)
     : graph_(std::move(transcription)), bound_(graph_.size()) {
   // Binding turns numbers into tensors, which autograd may later have to save.
   const c10::InferenceMode ordinaryTensors(false);
-  std::map<std::shared_ptr<const Graph>, std::shared_ptr<const Interpreter>> subgraphs;
-  const auto makeRunner = [&](const std::shared_ptr<const Graph>& subgraph) -> Runner {
-    std::shared_ptr<const Interpreter>& inner = subgraphs[subgraph];
-    if (!inner) inner = std::make_shared<const Interpreter>(subgraph->clone(), autograd);
+  std::map<Callee, std::shared_ptr<const Interpreter>> callees;
+  const auto makeRunner = [&](const Callee& callee) -> Runner {
+    std::shared_ptr<const Interpreter>& inner = callees[callee];
+    if (!inner) inner = std::make_shared<const Interpreter>(callee.transcription(), autograd);
     return [inner](Stack& stack, InterruptCheck check) {
       stack = inner->run(std::move(stack), {}, check);
     };

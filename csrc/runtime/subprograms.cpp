@@ -2,7 +2,6 @@
 
 #include "ir/graph.h"
 #include "runtime/bound_call.h"
-#include "runtime/control_flow.h"
 
 namespace gk {
 namespace {
@@ -35,10 +34,10 @@ int splice(Description inner, const std::vector<int>& sources, Description& step
 std::unique_ptr<BoundCall> Subprograms::bind(const Call& call, bool outOverload,
                                              const Options& options) {
   if (!isControlFlow(call.target)) return bindCall(call, outOverload);
-  auto bound = bindControlFlow(call, [&](const std::shared_ptr<const Graph>& graph) -> Runner {
-    std::shared_ptr<const Program>& program = bySubgraph_[graph];
+  auto bound = bindControlFlow(call, [&](const Callee& callee) -> Runner {
+    std::shared_ptr<const Program>& program = byCallee_[callee];
     if (!program) {
-      program = std::make_shared<const Program>(graph->clone(), options);
+      program = std::make_shared<const Program>(callee.transcription(), options);
       inOrder_.push_back({program, calls_});
     }
     return [program](Stack& stack, InterruptCheck check) { program->run(stack, check); };

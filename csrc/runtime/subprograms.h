@@ -4,11 +4,10 @@
 #include <memory>
 
 #include "ir/call.h"
+#include "runtime/control_flow.h"
 #include "runtime/program.h"
 
 namespace gk {
-
-class BoundCall;
 
 // The programs of the subgraphs that one graph calls. Each is compiled once.
 class Subprograms {
@@ -28,7 +27,7 @@ class Subprograms {
   };
 
   std::vector<Subprogram> inOrder_;
-  std::map<std::shared_ptr<const Graph>, std::shared_ptr<const Program>> bySubgraph_;
+  std::map<Callee, std::shared_ptr<const Program>> byCallee_;
   // Those of control flow so far.
   int calls_ = 0;
 };

@@ -176,6 +176,19 @@ def test_a_body_that_runs_unfused_is_counted():
     assert compiled.unfused_runs == 1 and "in a subgraph" in compiled.unfused_reason
 
 
+def test_a_combiner_that_two_scans_share_is_compiled_once():
+    compiled = program("""
+        subgraph add { graph(%a: f32[2], %b: f32[2]) {
+            %sum: f32[2] = aten.add.Tensor(%a, %b, 1) return %sum } }
+        graph(%x, %y) {
+            %first = higher_order.associative_scan([@add], [%x], []) ordered
+            %second = higher_order.associative_scan([@add], [%y], []) ordered
+            return %first, %second }""")
+    x, y = torch.randn(5, 2), torch.randn(3, 2)
+    torch.testing.assert_close(compiled([x, y]), [(x.cumsum(0),), (y.cumsum(0),)])
+    assert sum(step.kind == "kernel" for step in compiled.steps()) == 1
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
