@@ -35,6 +35,13 @@ def warm_up(compiled, *args):
     wait_for_compiles()
 
 
+def graph_pools():
+    """Those that hold memory on the first device."""
+    segments = torch.cuda.memory_snapshot()
+    pools = {each["segment_pool_id"] for each in segments if each["device"] == 0}
+    return {pool for pool in pools if pool[1]}
+
+
 @pytest.fixture
 def weight():
     return randn(64, 64) / 8
@@ -186,9 +193,7 @@ def test_a_graph_outlasts_its_replays_and_all_share_one_pool(weight):
             del compiled
             gc.collect()
     assert growth["graphs_destroyed"] > 0 and growth["graphs_destroyed_in_flight"] == 0
-    segments = torch.cuda.memory_snapshot()
-    pools = {each["segment_pool_id"] for each in segments if each["device"] == 0}
-    assert len({pool for pool in pools if pool[1]}) == 1
+    assert len(graph_pools()) == 1
 
 
 def convolves(x, weight, column):
@@ -207,6 +212,7 @@ def test_a_capture_that_runs_out_of_memory_warns_and_gives_the_right_answer(fn, 
     args = randn(8, 64), weight, randn(2500, 1)
     compiled, want = replayed(fn), fn(*args)
     warm_up(compiled, *args)
+    gc.collect()
     torch.cuda.empty_cache()
     # Half of a cached block is in use, so it serves direct runs and cannot be freed for the pool.
     torch.empty(64 << 20, dtype=torch.uint8, device="cuda")
@@ -221,6 +227,8 @@ def test_a_capture_that_runs_out_of_memory_warns_and_gives_the_right_answer(fn, 
     assert growth == {"captures": 2}
     assert not any("frame #" in str(each.message) for each in caught)
     assert not compiled.graphs[0].program.unfused_runs
+    torch.cuda.empty_cache()
+    assert not graph_pools()
 
 
 @needs_stand_in

@@ -48,12 +48,19 @@ void waitFor(c10::Stream waiting, c10::Stream awaited) {
   event.block(waiting);
 }
 
+// PyTorch hands its streams out in turn, and fewer programs ask for those of high priority.
+c10::cuda::CUDAStream newSideStream(c10::DeviceIndex device) {
+  return c10::cuda::getStreamFromPool(true, device);
+}
+
+bool isUsed(const std::shared_ptr<CUDAGraph>& graph) { return graph.use_count() > 1; }
+
 class GraphRecorder final : public Recorder {
  public:
   explicit GraphRecorder(Device device)
       : gpu_(openGpu(device)),
         index_(static_cast<c10::DeviceIndex>(device.index)),
-        side_(c10::cuda::getStreamFromPool(true, index_)) {}
+        side_(newSideStream(index_)) {}
 
   bool isOnDevice(const at::Tensor& tensor) const override {
     return tensor.is_cuda() && tensor.get_device() == index_;
@@ -76,11 +83,10 @@ class GraphRecorder final : public Recorder {
   std::unique_ptr<Recording> record(const std::function<void()>& work) override {
     destroyUnusedGraphs();
     try {
-      return capture(work);
-    } catch (const c10::OutOfMemoryError&) {
-      // The pool cannot use the blocks that direct runs left cached, nor free them while capturing.
-      c10::cuda::CUDACachingAllocator::emptyCache();
-      return capture(work);
+      return captureWithRoom(work);
+    } catch (...) {
+      dropUnusedPool();
+      throw;
     }
   }
 
@@ -92,6 +98,16 @@ class GraphRecorder final : public Recorder {
 
  private:
   c10::cuda::CUDAStream current() const { return c10::cuda::getCurrentCUDAStream(index_); }
+
+  std::unique_ptr<Recording> captureWithRoom(const std::function<void()>& work) {
+    try {
+      return capture(work);
+    } catch (const c10::OutOfMemoryError&) {
+      // The pool cannot use the blocks that direct runs left cached, nor free them while capturing.
+      c10::cuda::CUDACachingAllocator::emptyCache();
+      return capture(work);
+    }
+  }
 
   std::unique_ptr<Recording> capture(const std::function<void()>& work) {
     // Starting a capture really writes the generator's state, which earlier replays may be reading.
@@ -122,21 +138,28 @@ class GraphRecorder final : public Recorder {
   // A graph must outlast its replays, and no capture allows its destruction. So it stays here after
   // its Recording, which may die in any thread at any time.
   //
-  // The first stays for good, to keep the pool. Older releases cache cuBLAS's workspace there, and
+  // The first stays to keep the pool. Older releases cache cuBLAS's workspace there, and
   // would hand it to the graphs of a later pool as well.
   void destroyUnusedGraphs() {
     if (graphs_.empty()) return;
-    const auto unused = std::partition(graphs_.begin() + 1, graphs_.end(),
-                                       [](const auto& graph) { return graph.use_count() > 1; });
+    const auto unused = std::partition(graphs_.begin() + 1, graphs_.end(), isUsed);
     if (unused == graphs_.end()) return;
     lastTurn_.synchronize();
     graphs_.erase(unused, graphs_.end());
   }
 
+  // Direct runs need the memory that a failed capture took. cuBLAS's workspace is cached by
+  // stream, so the next pool is given a new stream.
+  void dropUnusedPool() {
+    if (graphs_.empty() || std::ranges::any_of(graphs_, isUsed)) return;
+    lastTurn_.synchronize();
+    graphs_.clear();
+    side_ = newSideStream(index_);
+  }
+
   Gpu& gpu_;
   c10::DeviceIndex index_;
-  // The allocator reuses memory only within a stream, so one captures all. PyTorch hands its
-  // streams out in turn, and fewer programs ask for those of high priority.
+  // The allocator reuses memory only within a stream, so one captures all.
   c10::cuda::CUDAStream side_;
   std::mutex turns_;
   c10::Event lastTurn_{c10::kCUDA};
