@@ -11,6 +11,10 @@ namespace gk {
 
 // --- Kinds
 
+// Whether it is one of ATen's own operators, or a prim.
+inline bool isPyTorchs(std::string_view target) {
+  return target.starts_with("aten.") || target.starts_with("prims.");
+}
 // mm, bmm, addmm, baddbmm, matmul or linear.
 bool isMatmul(std::string_view target);
 

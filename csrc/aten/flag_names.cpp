@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "aten/facts.h"
+
 namespace gk {
 namespace {
 
@@ -51,9 +53,7 @@ std::string canonicalName(std::string_view name) {
 }  // namespace
 
 std::string flagNameOf(std::string_view target) {
-  if (target.starts_with("aten.") || target.starts_with("prims.")) {
-    return canonicalName(target.substr(target.find('.') + 1));
-  }
+  if (isPyTorchs(target)) return canonicalName(target.substr(target.find('.') + 1));
   // A custom operator keeps its namespace and loses its overload.
   return std::string(target.substr(0, target.find('.', target.find('.') + 1)));
 }

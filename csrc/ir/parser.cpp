@@ -40,17 +40,6 @@ class Parser {
     return result;
   }
 
-  // Comma-separated, up to and including `close`.
-  template <typename Parse>
-  auto listUntil(std::string_view close, Parse parse) {
-    std::vector<decltype(parse())> items;
-    while (!in_.accept(close)) {
-      if (!items.empty()) in_.expect(",");
-      items.push_back(parse());
-    }
-    return items;
-  }
-
   int smallInteger() {
     const int64_t value = in_.integer();
     if (!std::in_range<int>(value)) in_.fail("a number is out of range");
@@ -95,7 +84,7 @@ class Parser {
     if (name != "min" && name != "max")
       return symbols_.try_emplace(name, Symbol{name}).first->second;
     in_.expect("(");
-    const Sizes operands = listUntil(")", [&] { return size(); });
+    const Sizes operands = in_.listUntil(")", [&] { return size(); });
     if (operands.empty()) in_.fail(name, " needs operands");
     Size result = operands[0];
     for (const Size& next : operands)
@@ -130,7 +119,7 @@ class Parser {
 
   Sizes sizes() {
     in_.expect("[");
-    Sizes list = listUntil("]", [&] { return size(); });
+    Sizes list = in_.listUntil("]", [&] { return size(); });
     if (list.size() > kMaxRank) in_.fail("more than ", kMaxRank, " dimensions");
     return list;
   }
@@ -193,7 +182,7 @@ class Parser {
     }
     if (in_.peek() == '"') return {in_.string()};
     if (in_.accept("[")) {
-      return {nested([&] { return listUntil("]", [&] { return argument(scope, call); }); })};
+      return {nested([&] { return in_.listUntil("]", [&] { return argument(scope, call); }); })};
     }
     if (in_.acceptWord("none")) return {};
     if (in_.acceptWord("true")) return {true};
@@ -203,7 +192,7 @@ class Parser {
 
   void call(const Scope& scope, Node& node, std::string_view target) {
     Call call{std::string(target)};
-    call.arguments = listUntil(")", [&] { return argument(scope, node); });
+    call.arguments = in_.listUntil(")", [&] { return argument(scope, node); });
     Origin origin{.op = call.target, .position = static_cast<int>(scope.graph.size())};
     while (isFull_ && in_.peek() != '%') {
       if (in_.acceptWord("ordered")) {
@@ -241,10 +230,10 @@ class Parser {
     const auto op = opNamed(name);
     if (!op || op == Op::Input || (!isFull_ && op != Op::Item)) in_.fail("unknown op ", name);
     node.op = *op;
-    node.inputs = listUntil(")", [&] { return value(scope); });
+    node.inputs = in_.listUntil(")", [&] { return value(scope); });
     if (attribute("dims")) {
       in_.expect("[");
-      node.dims = listUntil("]", [&] { return smallInteger(); });
+      node.dims = in_.listUntil("]", [&] { return smallInteger(); });
     }
     if (!isFull_) return;
     if (attribute("starts")) node.starts = sizes();
@@ -300,7 +289,7 @@ class Parser {
   Graph graph() {
     Scope scope;
     in_.expect("(");
-    listUntil(")", [&] {
+    in_.listUntil(")", [&] {
       Node* input = define(scope, definition());
       input->frozen = in_.acceptWord("frozen");
       return input;
@@ -316,7 +305,7 @@ class Parser {
                                                : call(scope, node, name);
       define(scope, std::move(node));
     }
-    scope.graph.outputs = listUntil("}", [&] { return value(scope); });
+    scope.graph.outputs = in_.listUntil("}", [&] { return value(scope); });
     return std::move(scope.graph);
   }
 

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "ir/dtype.h"
 #include "support/error.h"
@@ -25,6 +26,17 @@ class Scanner {
   std::string string();
   Scalar number();
   int64_t integer();
+
+  // Comma-separated, up to and including `close`.
+  template <typename Parse>
+  auto listUntil(std::string_view close, Parse parse) {
+    std::vector<decltype(parse())> items;
+    while (!accept(close)) {
+      if (!items.empty()) expect(",");
+      items.push_back(parse());
+    }
+    return items;
+  }
 
   template <typename... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {

@@ -31,7 +31,6 @@ void bindOptions(py::module_& module) {
       .def_readonly("strict", &Options::strict)
       .def_readonly("verify", &Options::verify)
       .def_readonly("dump_as_text", &Options::dumpAsText)
-      .def_readonly("fallback_random", &Options::fallbackRandom)
       .def_readonly("freeze_weights", &Options::freezeWeights)
       .def_property_readonly("admits_every_op", &admitsEveryOp)
       .def_property_readonly("uses_operators", [](const Options& options) {

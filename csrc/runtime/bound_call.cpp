@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "aten/facts.h"
 #include "plan/host_ops.h"
 #include "runtime/allocator.h"
 #include "runtime/bound_argument.h"
@@ -18,16 +19,12 @@ using c10::IValue;
 using c10::TypeKind;
 using Operands = BoundCall::Operands;
 
-bool isPyTorchs(const Call& call) {
-  return call.target.starts_with("aten.") || call.target.starts_with("prims.");
-}
-
 class OperatorCall final : public BoundCall {
  public:
   OperatorCall(const Call& call, bool outOverload, Autograd autograd)
       : op_(findOperator(call.target, outOverload)),
-        skipsAutograd_(autograd == Autograd::Skipped && isPyTorchs(call)),
-        isUsers_(!isPyTorchs(call) && !call.standsIn) {
+        skipsAutograd_(autograd == Autograd::Skipped && isPyTorchs(call.target)),
+        isUsers_(!isPyTorchs(call.target) && !call.standsIn) {
     std::span<const c10::Argument> formals = op_.schema().arguments();
     if (outOverload) formals = formals.first(formals.size() - 1);
     if (formals.size() != call.arguments.size()) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "passes/expand/contractions.h"
+#include "passes/expand/indexing.h"
 #include "passes/expand/table.h"
 
 namespace gk::expanders {
@@ -23,17 +24,8 @@ struct Bounds {
   Value first, end;
 };
 
-// Without the repeats of a view that expands.
-Value compact(Value x) {
-  const std::optional<Layout> layout = x.node()->type.layout;
-  for (const int dim : allDims(x)) {
-    if (layout && layout->strides[dim] == 0) x = slice(x, dim, 0, 1);
-  }
-  return x;
-}
-
 Bounds boundsOf(Value isVisible) {
-  isVisible = compact(isVisible);
+  isVisible = withoutRepeats(isVisible);
   const int keys = isVisible.rank() - 1;
   if (keys < 0 || provablyAtMost(isVisible.size(keys), kLongestUnsearched)) return {};
   const Value key = coordinate(isVisible, keys).to(DType::I32);
@@ -116,7 +108,7 @@ class Heads {
     if (!mask_.exists()) return {};
     if (const Value isVisible = boolsBehind(mask_); isVisible.exists()) return boundsOf(isVisible);
     // A bias for each head seldom hides keys, and would take long to search.
-    const Value mask = compact(mask_);
+    const Value mask = withoutRepeats(mask_);
     return mask.rank() < 3 || mask.size(mask.rank() - 3) == 1 ? boundsOf(mask != -kInfinity)
                                                               : Bounds{};
   }

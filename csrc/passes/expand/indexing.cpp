@@ -6,15 +6,19 @@
 
 namespace gk::expanders {
 
+Value withoutRepeats(Value x) {
+  for (const int dim : allDims(x)) {
+    const auto& layout = x.node()->type.layout;
+    if (layout && layout->strides[dim] == 0 && provablyAtMost(1, x.size(dim)))
+      x = slice(x, dim, 0, 1);
+  }
+  return x;
+}
+
 Value wideIndex(Value index) {
   require(index.dtype() == DType::I64 || index.dtype() == DType::I32,
           "its index is a mask or a narrow integer");
-  for (const int dim : allDims(index)) {
-    const auto& layout = index.node()->type.layout;
-    if (layout && layout->strides[dim] == 0 && provablyAtMost(1, index.size(dim)))
-      index = slice(index, dim, 0, 1);
-  }
-  return index.to(DType::I64);
+  return withoutRepeats(index).to(DType::I64);
 }
 
 Value wrappedIndex(Value index, const Size& size) {

@@ -5,7 +5,9 @@
 
 namespace gk::expanders {
 
-// As an i64, with size 1 along each dimension that it only repeats along.
+// An index or a mask, with size 1 along each dimension that it only repeats along.
+Value withoutRepeats(Value x);
+// The same, as an i64.
 Value wideIndex(Value index);
 // Checked. As in Python, a negative index counts from the end.
 Value wrappedIndex(Value index, const Size& size);
