@@ -27,12 +27,22 @@ std::vector<Symbol> symbolsOf(const Size& size) {
   return symbols;
 }
 
+c10::ScalarType dtypeOf(const Type& type, const CallingConvention& convention, size_t position) {
+  if (type.isTensor() && type.dtype != DType::Other)
+    return static_cast<c10::ScalarType>(atenCodeOf(type.dtype));
+  return position < convention.dtypes.size()
+             ? static_cast<c10::ScalarType>(convention.dtypes[position])
+             : c10::ScalarType::Undefined;
+}
+
 }  // namespace
 
-ArgumentCheck::ArgumentCheck(const Graph& graph, const std::vector<std::string>& names) {
+ArgumentCheck::ArgumentCheck(const Graph& graph, const CallingConvention& convention) {
+  const std::vector<std::string> names = convention.argumentNames();
   std::set<std::string> known;
   for (size_t i = 0; i < names.size(); ++i) {
-    const Type& type = parameters_.emplace_back(Parameter{names[i], graph.inputs()[i]->type}).type;
+    const Type& type = graph.inputs()[i]->type;
+    parameters_.push_back({names[i], type, dtypeOf(type, convention, i)});
     const Sizes sizes = type.kind == Type::Kind::Int ? Sizes{type.value} : type.shape;
     for (int dim = 0; dim < std::ssize(sizes); ++dim) {
       const std::optional<Symbol> symbol = sizes[dim].asSymbol();
@@ -43,18 +53,26 @@ ArgumentCheck::ArgumentCheck(const Graph& graph, const std::vector<std::string>&
       }
     }
   }
-  std::erase_if(derived_, [&](const Extent& extent) {
-    return std::ranges::any_of(symbolsOf(extent.size),
+  const auto isUnknown = [&](const Size& size) {
+    return std::ranges::any_of(symbolsOf(size),
                                [&](const Symbol& symbol) { return !known.contains(symbol.name); });
-  });
+  };
+  std::erase_if(derived_, [&](const Extent& extent) { return isUnknown(extent.size); });
   for (Extent& extent : derived_) extent.slot = sizes_.compile(extent.size);
+  for (const size_t position : convention.written) {
+    Parameter& written = parameters_[position];
+    if (!written.strides.empty() || !hasDistinctAddresses(written.type)) continue;
+    const Sizes& strides = written.type.layout->strides;
+    if (std::ranges::any_of(strides, isUnknown)) continue;
+    for (const Size& stride : strides) written.strides.push_back(sizes_.compile(stride));
+  }
 }
 
-void ArgumentCheck::operator()(const Stack& arguments) const {
+ArgumentCheck::Values ArgumentCheck::operator()(const Stack& arguments) const {
   TORCH_CHECK_TYPE(arguments.size() == parameters_.size(), "got ", arguments.size(),
                    " arguments for (", signature(), ")");
   for (size_t i = 0; i < arguments.size(); ++i) checkKind(parameters_[i], arguments[i]);
-  c10::SmallVector<int64_t, 32> slots(sizes_.initialSlots().begin(), sizes_.initialSlots().end());
+  Values slots(sizes_.initialSlots().begin(), sizes_.initialSlots().end());
   for (const Source& source : sources_) {
     const Extent& extent = source.extent;
     const Range range = source.symbol.range;
@@ -73,20 +91,35 @@ void ArgumentCheck::operator()(const Stack& arguments) const {
     TORCH_CHECK_VALUE(value == slots[extent.slot], nameOf(extent), " is ", value, ", and must be ",
                       slots[extent.slot], sourcesOf(extent.size));
   }
+  return slots;
+}
+
+at::Tensor ArgumentCheck::withExportedStrides(size_t position, const at::Tensor& argument,
+                                              const Values& values) const {
+  c10::DimVector strides;
+  bool differs = false;
+  for (const HostProgram::Slot slot : parameters_[position].strides) {
+    const auto dim = static_cast<int64_t>(strides.size());
+    differs |= argument.size(dim) > 1 && argument.stride(dim) != values[slot];
+    strides.push_back(values[slot]);
+  }
+  if (!differs) return {};
+  return argument.new_empty_strided(argument.sizes(), strides).copy_(argument);
 }
 
 void ArgumentCheck::checkKind(const Parameter& parameter, const c10::IValue& value) {
-  const auto& [name, type] = parameter;
+  const std::string& name = parameter.name;
+  const Type& type = parameter.type;
   if (type.kind == Type::Kind::Int) {
     TORCH_CHECK_TYPE(value.isInt(), name, " must be an integer");
     return;
   }
   TORCH_CHECK_TYPE(value.isTensor() && value.toTensor().defined(), name, " must be a tensor");
-  if (!type.isTensor()) return;
   const at::Tensor& tensor = value.toTensor();
-  const auto dtype = static_cast<c10::ScalarType>(atenCodeOf(type.dtype));
-  TORCH_CHECK_TYPE(type.dtype == DType::Other || tensor.scalar_type() == dtype, name,
+  const c10::ScalarType dtype = parameter.dtype;
+  TORCH_CHECK_TYPE(dtype == c10::ScalarType::Undefined || tensor.scalar_type() == dtype, name,
                    " has the dtype ", tensor.scalar_type(), ", and must have ", dtype);
+  if (!type.isTensor()) return;
   TORCH_CHECK_VALUE(tensor.dim() == type.rank(), name, " has ", tensor.dim(),
                     " dimensions, and must have ", type.rank());
   TORCH_CHECK_VALUE(isOn(tensor, type.device), name, " is on ", tensor.device(),

@@ -1,12 +1,14 @@
 #include "archive/method.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <future>
+#include <mutex>
 
 #include "archive/container.h"
 #include "archive/stored_graph.h"
@@ -59,7 +61,7 @@ class Loader {
   }
 
   Methods compile() && {
-    const auto stateMutex = std::make_shared<std::mutex>();
+    const auto stateLock = std::make_shared<StateLock>();
     Methods methods;
     for (const Manifest::Method& entry : manifest_.methods) {
       Stack weights;
@@ -71,7 +73,7 @@ class Loader {
       Graph& graph = graphs_[methods.size()];
       if (device_) graph = movedTo(graph, *device_, cpuStays_);
       methods.push_back(std::make_shared<const Method>(
-          entry, std::move(graph), options_, std::move(weights), hasState ? stateMutex : nullptr));
+          entry, std::move(graph), options_, std::move(weights), hasState ? stateLock : nullptr));
     }
     return methods;
   }
@@ -142,22 +144,32 @@ Methods loadFrom(const std::string& source, Open open, std::optional<c10::Device
 }  // namespace
 
 Method::Method(Manifest::Method entry, Graph graph, const Options& options, Stack weights,
-               std::shared_ptr<std::mutex> stateMutex)
+               std::shared_ptr<StateLock> stateLock)
     : entry_(std::move(entry)),
-      check_(graph, entry_.convention.argumentNames()),
+      check_(graph, entry_.convention),
       program_(std::move(graph), options),
       weights_(std::move(weights)),
-      stateMutex_(std::move(stateMutex)) {}
+      stateLock_(std::move(stateLock)) {}
 
 void Method::run(Stack& stack, InterruptCheck checkInterrupt) const {
-  check_(stack);
+  const ArgumentCheck::Values sizes = check_(stack);
+  // A program lays out anew only what it reads, so here a copy is written and then copied back.
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies;
   for (const size_t position : convention().written) {
     const at::Tensor& written = stack[position].toTensor();
     if (!written.is_inference()) written.unsafeGetTensorImpl()->bump_version();
+    const at::AutoDispatchBelowADInplaceOrView belowAutograd;
+    if (const at::Tensor copy = check_.withExportedStrides(position, written, sizes);
+        copy.defined())
+      stack[position] = copies.emplace_back(written, copy).second;
   }
   stack.insert(stack.end(), weights_.begin(), weights_.end());
-  const auto lock = stateMutex_ ? std::unique_lock(*stateMutex_) : std::unique_lock<std::mutex>();
+  const auto lock = stateLock_ ? std::unique_lock(*stateLock_) : std::unique_lock<StateLock>();
   program_.run(stack, checkInterrupt);
+  for (const auto& [written, copy] : copies) {
+    const at::AutoDispatchBelowADInplaceOrView belowAutograd;
+    written.copy_(copy);
+  }
 }
 
 Methods loadMethods(const std::filesystem::path& path, std::optional<c10::Device> device) {

@@ -3,10 +3,10 @@
 #include <ATen/core/ivalue.h>
 
 #include <filesystem>
-#include <mutex>
 #include <span>
 
 #include "archive/argument_check.h"
+#include "archive/state_lock.h"
 #include "manifest/manifest.h"
 #include "runtime/program.h"
 
@@ -15,9 +15,9 @@ namespace gk {
 // One method of a saved program, compiled. Any number of threads may call it.
 class Method {
  public:
-  // `stateMutex` is null unless some of the weights are state.
+  // `stateLock` is null unless some of the weights are state.
   Method(Manifest::Method entry, Graph graph, const Options& options, Stack weights,
-         std::shared_ptr<std::mutex> stateMutex);
+         std::shared_ptr<StateLock> stateLock);
 
   // Replaces the flat arguments on `stack` with the flat results. Errors are c10's.
   void run(Stack& stack, InterruptCheck checkInterrupt = nullptr) const;
@@ -32,7 +32,7 @@ class Method {
   const ArgumentCheck check_;
   const Program program_;
   const Stack weights_;
-  const std::shared_ptr<std::mutex> stateMutex_;
+  const std::shared_ptr<StateLock> stateLock_;
 };
 
 using Methods = std::vector<std::shared_ptr<const Method>>;

@@ -97,10 +97,6 @@ bool callsOperator(const Call& call) {
   return !isControlFlow(call.target) && findHostOp(call.target) == nullptr;
 }
 
-bool isPyTorchs(const Call& call) {
-  return call.target.starts_with("aten.") || call.target.starts_with("prims.");
-}
-
 // Checks calls, and works out again what their clauses say.
 class Admission {
  public:
@@ -134,6 +130,8 @@ class Admission {
       throw BadInput(call.reason.empty() ? "it calls Python" : call.reason);
     if (call.writes) throw BadInput(call.target, " has a clause that is the compiler's own");
     call.reason.clear();
+    // Binding checks its name and its form.
+    if (isControlFlow(call.target)) bindControlFlow(call, [](const Callee&) { return Runner(); });
     if (!callsOperator(call)) return;
     auto found = known_.find(call.target);
     if (found == known_.end()) found = known_.emplace(call.target, lookUp(call)).first;
@@ -154,7 +152,7 @@ class Admission {
       throw BadInput("a saved program may not call ", target);
     Known known{&schemaOf(call), {target}};
     // Others could resize a tensor after it has been compared with its type.
-    if (known.schema->is_mutable() && isPyTorchs(call) && target != "aten.copy_.default")
+    if (known.schema->is_mutable() && isPyTorchs(target) && target != "aten.copy_.default")
       throw BadInput("a saved program may not call ", target);
     deriveEffects(*known.schema, known.effects);
     return known;

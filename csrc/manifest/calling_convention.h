@@ -38,6 +38,9 @@ struct CallingConvention {
   std::vector<size_t> written;
   // The weights that are the graph's other inputs, as positions in the manifest.
   std::vector<size_t> weights;
+  // The numbers of the flat arguments' c10::ScalarTypes, since a graph has no type for a complex
+  // tensor, say. It may be empty.
+  std::vector<int64_t> dtypes;
   Nesting results;
 };
 

@@ -50,21 +50,10 @@ class ManifestParser {
     return value;
   }
 
-  // Comma-separated, up to and including `close`.
-  template <typename Parse>
-  void eachUntil(std::string_view close, Parse parse) {
-    for (bool isFirst = true; !in_.accept(close); isFirst = false) {
-      if (!isFirst) in_.expect(",");
-      parse();
-    }
-  }
-
   template <typename Number>
   std::vector<Number> counts() {
-    std::vector<Number> numbers;
     in_.expect("[");
-    eachUntil("]", [&] { numbers.push_back(count()); });
-    return numbers;
+    return in_.listUntil("]", [&] { return static_cast<Number>(count()); });
   }
 
   Manifest::Weight weight() {
@@ -86,6 +75,7 @@ class ManifestParser {
     it.positional = field("positional").count();
     it.written = field("written").counts<size_t>();
     it.weights = field("weights").counts<size_t>();
+    if (in_.peek() == 'd') it.dtypes = field("dtypes").counts<int64_t>();
     in_.expect("takes");
     it.parameters = nesting({});
     if (it.parameters.kind != Nesting::Kind::Record || it.positional > it.parameters.keys.size())
@@ -133,14 +123,14 @@ class ManifestParser {
   }
 
   Nesting children(Nesting parent, std::string_view close, Path path) {
-    eachUntil(close, [&] {
+    parent.children = in_.listUntil(close, [&] {
       Path below{path.depth + 1, path.keyBytes};
       if (close == "}") {
         parent.keys.push_back(key(parent.kind == Nesting::Kind::Record));
         if (const auto* name = parent.keys.back().as<std::string>()) below.keyBytes += name->size();
         in_.expect(":");
       }
-      parent.children.push_back(nesting(below));
+      return nesting(below);
     });
     return parent;
   }

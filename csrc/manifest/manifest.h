@@ -9,9 +9,11 @@
 //   options "--precision=fast"
 //   weight "linear.weight" storage=0 dtype=6 sizes=[4, 8] strides=[8, 1] offset=0 device="cpu"
 //   weight "steps" storage=1 dtype=4 sizes=[] strides=[] offset=0 device="cpu" state
-//   method "forward" positional=1 written=[] weights=[0, 1]
+//   method "forward" positional=1 written=[] weights=[0, 1] dtypes=[9, 11, 11]
 //     takes record "" {"x": %, "masks": [%, %], "causal": true}
 //     returns (%, record "Output" {"scores": %}, {"loss": none})
+//
+// A method may leave out `dtypes`.
 namespace gk {
 
 struct Manifest {

@@ -97,6 +97,8 @@ def forged(records, name, old, new):
         ("graphs/0", r"aten.exp.default", "exp", "is a primitive"),
         ("graphs/0", r"aten.exp.default", "python.call", "it calls Python"),
         ("graphs/0", r"aten.exp.default", "mylib.exp.default", "Load the library that defines"),
+        ("graphs/0", r"aten.exp.default", "higher_order.goto", "no control flow named goto"),
+        ("graphs/0", r"aten.exp.default", "higher_order.cond", "cond has too few arguments"),
         ("graphs/0", r"aten.exp.default", "aten.t_.default", "may not call aten.t_"),
         ("graphs/0", r"aten.exp.default", "aten.from_file.default", "may not call"),
         ("graphs/0", r"aten.exp.default", "aten._reshape_alias.default", "may not call"),
@@ -120,6 +122,69 @@ def test_types_that_lie_keep_kernels_from_running():
     program = load(forged(records, "graphs/0", f"{of_x} - 1", of_y))
     assert program(x, torch.ones(10**6))[0] == x[1:].exp().sum()
     assert program.forward._unfused_runs() == 1
+
+
+@pytest.mark.parametrize(("dtype", "number"), [(torch.complex64, 9), (torch.uint16, 27)])
+def test_the_manifest_gives_the_dtype_of_an_argument_without_a_type(dtype, number):
+    x = torch.ones(3, dtype=dtype)
+    records = records_of(saved(export(lambda x: x.clone(), x), strict=False))
+    program = load(
+        forged(records, "manifest", r"( dtypes=.*)?\n  takes", f" dtypes=[{number}] takes")
+    )
+    assert program(x).tolist() == [1, 1, 1]
+    with pytest.raises(
+        TypeError, match="x has the dtype Float, and must have (ComplexFloat|UInt16)"
+    ):
+        program(torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    "exported", [torch.ones(3, 4), torch.ones(4, 3).T], ids=["rows", "columns"]
+)
+def test_a_written_argument_may_have_other_strides(exported):
+    def fn(x):
+        x[1:, :2].add_(1)
+        return x.reshape(-1) * 2
+
+    program = load(saved(export(fn, exported, shapes=[{0: torch.export.Dim.DYNAMIC}])))
+    for view in (lambda x: x[:4].T), (lambda x: x[:, ::2]), (lambda x: x.view(10, 4)):
+        ours = torch.randn(5, 8)
+        eagers = ours.clone()
+        torch.testing.assert_close((program(view(ours)), ours), (fn(view(eagers)), eagers))
+    assert_fused(program.forward)
+
+
+def test_a_child_forked_during_a_call_with_state_raises():
+    source = """
+        import os, signal, threading, torch
+        from saving_support import Function, round_trip
+
+        entered, forked = threading.Event(), threading.Event()
+
+        @torch.library.custom_op("gk_files::linger", mutates_args=())
+        def linger(x: torch.Tensor) -> torch.Tensor:
+            entered.set()
+            forked.wait()
+            return x.clone()
+
+        linger.register_fake(torch.empty_like)
+        total = torch.nn.Buffer(torch.zeros(2))
+        model = Function(lambda x: model.total.add_(linger(x)).sum(), total=total)
+        program = round_trip(model, torch.ones(2))
+        threading.Thread(target=program, args=[torch.ones(2)]).start()
+        entered.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            try:
+                program(torch.ones(2))
+            except RuntimeError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        forked.set()
+        assert program(torch.ones(2)) == 4
+    """
+    assert "forked during a call" in run_python(source)
 
 
 def test_no_forgery_ends_the_process():
