@@ -13,6 +13,7 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 
+from ._extension import extension
 from ._types import Types, is_ragged
 
 aten = torch.ops.aten
@@ -58,9 +59,6 @@ _HOST_OPS: dict[Any, str] = {
 _INTEGER_HOST_OPS: dict[Any, str] = {operator.floordiv: "floordiv", operator.mod: "mod"}
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 _PLAIN_KINDS = ("Tensor", "Number", "Int", "SymInt", "Float", "Bool", "SymBool", "String", "None")
-_COLLECTIVES = ("_c10d_functional", "_c10d_functional_autograd", "c10d", "_dtensor")
-# These return an alias although their schemas do not say so.
-_UNDECLARED_ALIASES = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "wait_tensor")
 # The higher-order ops of csrc/runtime/control_flow.h. Each one's last argument goes whole to the
 # last inputs of its subgraphs.
 _CONTROL_FLOW = (
@@ -145,18 +143,15 @@ def _is_native(op: OpOverload) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _describe(op: OpOverload) -> _Operator:
-    schema = op._schema
-    if schema.is_mutable or not schema.returns:
-        effect = "barrier"
-    elif torch.Tag.nondeterministic_seeded in op.tags or op.namespace in _COLLECTIVES:
-        effect = "ordered"
-    else:
-        effect = ""
+    name, schema = f"{op.namespace}.{op.__name__}", op._schema
+    effect, aliases = extension().effects_of(name, schema)
+    # The tags of prims are known only in Python.
+    is_random = torch.Tag.nondeterministic_seeded in op.tags
     return _Operator(
-        name=f"{op.namespace}.{op.__name__}",
+        name=name,
         parameters=[(argument.name, argument.default_value) for argument in schema.arguments],
-        effect=effect,
-        aliases=op._opname in _UNDECLARED_ALIASES or any(r.alias_info for r in schema.returns),
+        effect=effect or "ordered" * is_random,
+        aliases=aliases,
         is_native=_is_native(op),
     )
 

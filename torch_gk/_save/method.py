@@ -11,7 +11,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from .._aliasing import copy_of, storage_of
 from .._extension import extension
-from .._transcribe import quote, transcribe
+from .._transcribe import ENUMS, quote, transcribe
 from .._types import ExportedTypes
 from . import nesting
 from .guards import assert_guards, sources_of
@@ -59,9 +59,12 @@ class Method:
 
     def entry(self) -> str:
         """Its lines in the manifest, once it has been transcribed."""
+        values = [node.meta["val"] for node in self._arguments]
+        dtypes = [ENUMS.get(getattr(x, "dtype", torch.int64)) for x in values]
+        known = f" dtypes={dtypes}" * (None not in dtypes)
         return (
             f"method {quote(self._name)} positional={self._positional} written={self._written} "
-            f"weights={[*self._weight_nodes, *self._constants]}\n"
+            f"weights={[*self._weight_nodes, *self._constants]}{known}\n"
             f"  takes {self._takes}\n  returns {self._returns}"
         )
 
