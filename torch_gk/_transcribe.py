@@ -13,6 +13,7 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 
+from ._annotations import is_kept
 from ._extension import extension
 from ._types import Types, is_ragged
 
@@ -240,7 +241,7 @@ def _clauses(node: fx.Node, effect: str) -> str:
     clauses = [
         effect,
         "aliases" * (isinstance(node.target, OpOverload) and _describe(node.target).aliases),
-        "keep" * bool(node.meta.get("custom", {}).get("gk_keep")),
+        "keep" * is_kept(node.meta),
         user_line(node.meta.get("stack_trace") or ""),
         user_module(node.meta),
     ]

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "aten/facts.h"
 #include "passes/rewrite.h"
 #include "support/hash.h"
 
@@ -36,11 +37,9 @@ size_t hashOf(const Argument::List& arguments, size_t seed) {
 
 // A user's operator may draw random numbers or count its calls without declaring it.
 bool mayDifferEachTime(const Node& node) {
-  constexpr std::string_view kPyTorchs[] = {"aten.", "prims.", "py.", "mkldnn."};
-  return node.call && !node.call->standsIn &&
-         std::ranges::none_of(kPyTorchs, [&](std::string_view prefix) {
-           return node.call->target.starts_with(prefix);
-         });
+  if (!node.call || node.call->standsIn) return false;
+  const std::string& target = node.call->target;
+  return !isPyTorchs(target) && !target.starts_with("py.") && !target.starts_with("mkldnn.");
 }
 
 // Scores that two attentions shared would have to be stored.

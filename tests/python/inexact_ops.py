@@ -89,6 +89,7 @@ EITHER_ZERO = (
     | NORMS
     | _names("""
     amax amin aminmax max min maximum minimum fmax fmin cummax cummin max_pool2d_with_indices
+    convolution_backward
 """)
 )
 # Eager's vector code says that gelu(inf) is NaN and that hardtanh has slope 0 at NaN. Its scalar

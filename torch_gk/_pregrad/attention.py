@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from .constant_masks import Hides, example, what_it_hides
+from .._annotations import example, is_kept
+from .constant_masks import Hides, what_it_hides
 
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 
@@ -25,7 +26,7 @@ def simplify_masks(module: fx.GraphModule, options: Any) -> bool:
     for node in module.graph.find_nodes(op="call_function", target=attention):
         arguments = dict(zip(_PARAMETERS, node.args, strict=False)) | node.kwargs
         mask = arguments.get("attn_mask")
-        if not isinstance(mask, fx.Node) or arguments.get("is_causal") or _keeps(node):
+        if not isinstance(mask, fx.Node) or arguments.get("is_causal") or is_kept(node.meta):
             continue
         if update := _simpler_mask(node, arguments, hidden_by(mask)):
             node.args, node.kwargs = (), arguments | update
@@ -33,10 +34,6 @@ def simplify_masks(module: fx.GraphModule, options: Any) -> bool:
     if changed:
         module.recompile()
     return changed
-
-
-def _keeps(node: fx.Node) -> bool:
-    return bool(node.meta.get("custom", {}).get("gk_keep"))
 
 
 def _simpler_mask(node: fx.Node, arguments: dict[str, Any], hidden: Hides) -> dict[str, Any]:

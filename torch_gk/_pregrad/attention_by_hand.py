@@ -12,7 +12,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
-from .constant_masks import example
+from .._annotations import example, is_kept
 
 # Up to here, saving the weights is the quicker way.
 _LONGEST_SAVED_ROW = 512
@@ -59,8 +59,7 @@ def _erase_back_to(first: fx.Node, node: Any) -> None:
 def _is(node: Any, targets: tuple[Any, ...]) -> bool:
     """Whether it is such a call, and no more than a step on the way."""
     is_call = isinstance(node, fx.Node) and node.op.startswith("call_") and node.target in targets
-    is_kept = is_call and node.meta.get("custom", {}).get("gk_keep")
-    return is_call and not is_kept and bool(node.args) and len(node.users) == 1
+    return is_call and not is_kept(node.meta) and bool(node.args) and len(node.users) == 1
 
 
 def _changes_nothing(node: Any) -> bool:

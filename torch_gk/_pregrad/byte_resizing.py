@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import fx
 
+from .._annotations import example
+
 _KERNELS = {
     torch._C._nn.upsample_bilinear2d: "bilinear",
     torch._C._nn.upsample_bicubic2d: "bicubic",
@@ -47,7 +49,7 @@ def keep_byte_resizing(module: fx.GraphModule) -> bool:
 
 def _arguments(node: fx.Node) -> tuple[Any, ...] | None:
     """Those of `resize_bytes`, if it can stand for the node."""
-    result: Any = node.meta.get("example_value")
+    result = example(node)
     if node.target is not F.interpolate and node.target not in _KERNELS:
         return None
     if not isinstance(result, torch.Tensor) or result.dtype is not torch.uint8 or not result.is_cpu:
@@ -71,5 +73,5 @@ def _arguments(node: fx.Node) -> tuple[Any, ...] | None:
 
 
 def _pair(value: Any) -> Any:
-    traced = value.meta.get("example_value") if isinstance(value, fx.Node) else value
+    traced = example(value) if isinstance(value, fx.Node) else value
     return value if value is None or isinstance(traced, list | tuple) else [value, value]

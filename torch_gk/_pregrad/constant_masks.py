@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
+from .._annotations import example
 from .._extension import extension
 from .._transcribe import transcribe
 
@@ -38,10 +39,6 @@ class _DeterministicOnly(TorchDispatchMode):
         if op.namespace not in ("aten", "prim", "prims") or is_random or "empty" in op.name():
             raise _NotConstantError
         return op(*args, **(kwargs or {}))
-
-
-def example(node: fx.Node) -> Any:
-    return node.meta.get("example_value")
 
 
 def what_it_hides(mask: fx.Node, options: Any) -> Hides:

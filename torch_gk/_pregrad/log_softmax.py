@@ -12,6 +12,8 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
+from .._annotations import is_kept
+
 aten = torch.ops.aten
 
 WHOLE = aten._log_softmax.default
@@ -21,8 +23,7 @@ _ALIASES = (aten.detach.default, aten.alias.default)
 
 def split(x: torch.Tensor, dim: int, half_to_float: bool) -> Any:
     has_rows = x.dim() > 0 and statically_known_true(x.shape[dim] > 1)
-    is_kept = fx.traceback.get_current_meta().get("custom", {}).get("gk_keep")
-    if is_kept or not (has_rows and x.is_floating_point()):
+    if is_kept(fx.traceback.get_current_meta()) or not (has_rows and x.is_floating_point()):
         return NotImplemented
     wide = x.contiguous().to(torch.promote_types(x.dtype, torch.float32))
     shifted = wide - wide.amax(dim, keepdim=True)

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import fx
 
+from .._annotations import example
+
 
 def correct_pool_strides(module: fx.GraphModule) -> bool:
     found = [node for node in module.graph.nodes if _is_mistraced(node)]
@@ -23,7 +25,7 @@ def correct_pool_strides(module: fx.GraphModule) -> bool:
 
 
 def _is_mistraced(node: fx.Node) -> bool:
-    result = node.meta.get("example_value")
+    result = example(node)
     if node.target not in (F.max_pool1d, torch.max_pool1d) or not isinstance(result, torch.Tensor):
         return False
     return result.is_cpu and not result.requires_grad and not result.is_contiguous()

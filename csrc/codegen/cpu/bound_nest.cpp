@@ -141,20 +141,17 @@ BoundNest::ScratchMap mapScratch(const BoundNest& nest) {
   for (const Sweep& sweep : nest.code->sweeps.list)
     streams = std::max(streams, std::ssize(sweep.streams));
   for (const auto& loop : nest.code->loops) loopBytes = std::max(loopBytes, loop->scratchBytes());
-  int64_t end = 0;
-  const auto take = [&](int64_t bytes) {
-    return std::exchange(end, end + roundUp(bytes, kCacheLine));
-  };
-  return {.tileNumbers = take(std::ssize(nest.moving) * kWidest),
-          .extents = take(nest.schedule.geometry.rank() * kWidest),
-          .box = take(2 * nest.schedule.geometry.rank() * kWidest),
-          .shifts = take(std::ssize(nest.schedule.geometry.indices) * kWidest),
-          .cursors = take(streams * int64_t{sizeof(vec::Cursor)}),
-          .rows = take(nest.rowBytes()),
-          .partials = take(nest.partialBytes()),
-          .kept = take(nest.code->sweeps.keptSlots * nest.keptPitch),
-          .loop = take(loopBytes),
-          .bytes = end};
+  ScratchCursor cursor;
+  return {.tileNumbers = cursor.take(std::ssize(nest.moving) * kWidest),
+          .extents = cursor.take(nest.schedule.geometry.rank() * kWidest),
+          .box = cursor.take(2 * nest.schedule.geometry.rank() * kWidest),
+          .shifts = cursor.take(std::ssize(nest.schedule.geometry.indices) * kWidest),
+          .cursors = cursor.take(streams * int64_t{sizeof(vec::Cursor)}),
+          .rows = cursor.take(nest.rowBytes()),
+          .partials = cursor.take(nest.partialBytes()),
+          .kept = cursor.take(nest.code->sweeps.keptSlots * nest.keptPitch),
+          .loop = cursor.take(loopBytes),
+          .bytes = cursor.end};
 }
 
 }  // namespace

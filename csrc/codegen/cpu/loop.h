@@ -2,11 +2,13 @@
 
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "codegen/cpu/target.h"
 #include "kernels/cpu/products.h"
 #include "kernels/cpu/routines.h"
+#include "support/rounding.h"
 #include "vector/program.h"
 
 namespace gk::cpu {
@@ -21,8 +23,13 @@ class Loop {
 };
 
 inline constexpr int64_t kCacheLine = 64;
-constexpr int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t roundUp(int64_t a, int64_t multiple) { return divideUp(a, multiple) * multiple; }
+
+// Hands out whole cache lines of a thread's scratch, as offsets.
+struct ScratchCursor {
+  int64_t take(int64_t bytes) { return std::exchange(end, end + roundUp(bytes, kCacheLine)); }
+
+  int64_t end = 0;
+};
 
 const Routines& routinesFor(Isa isa);
 const Products& productsFor(Isa isa);

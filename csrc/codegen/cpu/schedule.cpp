@@ -180,9 +180,10 @@ class ScheduleChooser {
     const double rowCycles = vectors * vectorCost_ / kInstructionsPerCycle + kCyclesToStartRow +
                              kCyclesToFoldLanes * folds;
     double cost = std::max(rowCycles, leastRowCycles) / static_cast<double>(columns);
-    const std::vector<AxisMask> axes = axesOfValues(nest_, geometry_);
+    std::vector<AxisMask> axes;
     for (const Instr& instr : nest_.body) {
       if (instr.offset() != kNoValue) {
+        if (axes.empty()) axes = axesOfValues(nest_, geometry_);
         const bool isWholeRow = (axes[instr.offset()] >> axis & 1) == 0 &&
                                 (stride(instr, axis) == 0 || stride(instr, axis) == 1);
         cost += isWholeRow ? 0 : kFarCopyCycles;

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "support/rounding.h"
+
 namespace gk::cuda {
 
 // What scheduling knows of a GPU. The defaults describe an H100.
@@ -20,8 +22,5 @@ inline constexpr int kWarp = 32;
 inline constexpr int kMaxThreads = 512;
 inline constexpr int kMaxWidth = 8;
 inline constexpr int kAccessBytes = 16;
-
-constexpr int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t roundUp(int64_t a, int64_t b) { return divideUp(a, b) * b; }
 
 }  // namespace gk::cuda

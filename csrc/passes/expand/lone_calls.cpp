@@ -13,7 +13,6 @@ constexpr int64_t kFewestElements = 1 << 16;
 // What is known of a call when its kernel is chosen.
 struct Case {
   const Type &operand, &result;
-  size_t operands;
   const LibraryStrengths& libraries;
   const Node& node;
 
@@ -39,7 +38,8 @@ struct Case {
 
   // The rest are of a convolution.
   bool hasMargins() const {
-    return operand.rank() == 4 && operands > 1 && node.input(1)->rank() == 4 && reaches(4, 1);
+    return operand.rank() == 4 && node.inputs.size() > 1 && node.input(1)->rank() == 4 &&
+           reaches(4, 1);
   }
   bool isTransposed() const { return node.call->arguments.at(6) == Argument{true}; }
   int64_t filters(int dim) const { return node.input(1)->shape().at(dim).hint(); }
@@ -76,7 +76,8 @@ constexpr Loss kLosses[] = {
      [](const Case& call) { return isHalf(call.operand.dtype); }},
     {"div fmod remainder", " at dividing int64 without AVX-512",
      [](const Case& call) {
-       return call.libraries.atInt64 && call.result.dtype == DType::I64 && call.operands > 1;
+       return call.libraries.atInt64 && call.result.dtype == DType::I64 &&
+              call.node.inputs.size() > 1;
      }},
     {"sum mean", " on a few columns that fill no whole squares",
      [](const Case& call) {
@@ -144,7 +145,7 @@ std::optional<std::string> findFasterKernel(const Node& call, const std::string&
   for (const Loss& loss : kLosses) {
     if (operand.numel().hint() < loss.fewestElements) continue;
     const bool isNamed = str(' ', loss.ops, ' ').find(str(' ', flagName, ' ')) != std::string::npos;
-    if (isNamed && loss.applies({operand, call.type, call.inputs.size(), libraries, call}))
+    if (isNamed && loss.applies({operand, call.type, libraries, call}))
       return str("it has nothing to fuse with, and ATen is faster", loss.where);
   }
   return std::nullopt;

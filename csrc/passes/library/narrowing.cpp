@@ -91,14 +91,18 @@ bool narrowIntegers(Graph& graph, const std::vector<Assumption>& assumptions) {
     if (range == kZeroes ? isZeroPoint(input, graph, users) : fillsSteps(input->type))
       ranges[position] = range;
   }
+  std::unordered_map<const Node*, Node*> unpacked;
   return !ranges.empty() && rewrite(graph, [&](Builder& builder, Node node) -> Node* {
     if (node.inputs.empty() || node.input(0)->op != Op::Input) return nullptr;
     Node* input = node.input(0);
     const auto range = ranges.find(input->id);
     if (range == ranges.end()) return nullptr;
-    Node* values = range->second == kZeroes
-                       ? builder.broadcast(builder.constant(int64_t{0}, DType::I8), input->shape())
-                       : throughNibbles(builder, input);
+    Node*& values = unpacked[input];
+    if (!values) {
+      values = range->second == kZeroes
+                   ? builder.broadcast(builder.constant(int64_t{0}, DType::I8), input->shape())
+                   : throughNibbles(builder, input);
+    }
     node.inputs[0] = builder.copy(builder.cast(values, DType::I8), input->type.layout->strides);
     return builder.graph().add(std::move(node));
   });

@@ -101,7 +101,7 @@ TEST(Product, KeepsSixtyFourThreadsEvenlyBusy) {
       for (const int transposed : {0, 2}) {
         const cpu::Blocking blocking =
             productOf(transposed).blocking(sizesOf(m, n, k), kThreads, widest);
-        const int64_t rounds = cpu::divideUp(blocking.boxes(1) * blocking.parts, blocking.threads);
+        const int64_t rounds = divideUp(blocking.boxes(1) * blocking.parts, blocking.threads);
         const int64_t longest =
             rounds * blocking.division[0].largest() * blocking.division[1].largest();
         const double busy = static_cast<double>(int64_t{m} * n * blocking.parts) /

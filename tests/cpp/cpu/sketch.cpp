@@ -17,8 +17,7 @@ using Kind = Instr::Kind;
 int poolThreads = 1;
 
 void runOnThreads(int64_t count, int64_t grain, cpu::ThreadPool::Body body, void* context) {
-  const int64_t share =
-      cpu::divideUp(count, std::min<int64_t>(poolThreads, cpu::divideUp(count, grain)));
+  const int64_t share = divideUp(count, std::min<int64_t>(poolThreads, divideUp(count, grain)));
   std::vector<std::jthread> threads;
   for (int64_t begin = share; begin < count; begin += share)
     threads.emplace_back(body, begin, std::min(begin + share, count), context);

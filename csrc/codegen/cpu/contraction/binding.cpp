@@ -269,20 +269,17 @@ class BoundContraction::Binder {
     for (const WindowedNest& nest : bound_.bounds_) walker = std::max(walker, nest.scratchBytes());
     const int64_t contractions = bound_.product_.shape.contractions;
     // First come the addresses of the buffers, then those of the tiles' first results.
-    int64_t end = roundUp(
-        (std::ssize(parts_.kernel.buffers) + contractions) * int64_t{sizeof(void*)}, kCacheLine);
-    const auto take = [&](int64_t bytes) {
-      return std::exchange(end, end + roundUp(bytes, kCacheLine));
-    };
+    ScratchCursor cursor;
+    cursor.take((std::ssize(parts_.kernel.buffers) + contractions) * int64_t{sizeof(void*)});
     bound_.scratch_ = {
-        .tiles = take(bound_.blocking().shares ? 0 : contractions * bound_.tileBytes_),
-        .finalTile = take(finalTile),
-        .lanes = take(lanes),
-        .rows = take(rows),
-        .termOffsets = take(terms * int64_t{sizeof(int64_t)}),
-        .outerOffsets = take(outer * int64_t{sizeof(int64_t)}),
-        .walker = take(walker),
-        .bytes = end};
+        .tiles = cursor.take(bound_.blocking().shares ? 0 : contractions * bound_.tileBytes_),
+        .finalTile = cursor.take(finalTile),
+        .lanes = cursor.take(lanes),
+        .rows = cursor.take(rows),
+        .termOffsets = cursor.take(terms * int64_t{sizeof(int64_t)}),
+        .outerOffsets = cursor.take(outer * int64_t{sizeof(int64_t)}),
+        .walker = cursor.take(walker),
+        .bytes = cursor.end};
   }
 
   BoundContraction& bound_;
