@@ -94,7 +94,9 @@ constexpr Loss kLosses[] = {
      [](const Case& call) {
        return call.result.isTensor() && !divideExactly(call.operand.numel(), call.result.numel());
      },
-     kFewestElements / 16},
+     kFewestElements / 128},
+    {"avg_pool2d", " on short rows with margins",
+     [](const Case& call) { return call.run() < 16 && call.reaches(3, 1); }, kFewestElements / 64},
     {"avg_pool2d", ", which copies no image into margins",
      [](const Case& call) { return call.isPermuted() && call.reaches(3, 1); }, kFewestElements / 4},
     {"convolution", ", which copies no image into margins",
