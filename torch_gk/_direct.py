@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._functorch._aot_autograd.schemas import OutputType, PlainTensorMeta
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ._program import CompiledGraph, DirectCall
 from ._streams import names_streams
@@ -45,6 +46,9 @@ def without_wrappers(
         *module.buffers(),
     ]
     if call is None or not takes_inputs or call.inputs != len(inputs):
+        return wrapped
+    # The wrappers also unwrap subclasses, and wait for the results of collectives.
+    if any(map(is_traceable_wrapper_subclass, inputs)):
         return wrapped
     program = graphs[0].program
     amends = dataclasses.replace(graphs[0].source.amends, written=call.written)

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 import torch
-from support import check
+from support import Compiled, check
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 
 def goes_through_wrappers(compiled, *args):
@@ -45,3 +46,11 @@ def test_a_graph_from_the_cache_is_called_directly_too():
     for _ in range(2):
         torch._dynamo.reset()
         assert not goes_through_wrappers(check(lambda x: x.cos() * 2, x), x)
+
+
+def test_the_result_of_a_collective_is_waited_for():
+    compiled = Compiled(lambda x: x * 2)
+    pending = AsyncCollectiveTensor(torch.ones(4))
+    assert torch.equal(compiled(pending), torch.full((4,), 2.0))
+    compiled.assert_fused(["wait_tensor"])
+    assert goes_through_wrappers(compiled, AsyncCollectiveTensor(torch.ones(4)))
