@@ -6,6 +6,7 @@
 #include <set>
 
 #include "ir/text.h"
+#include "support/error.h"
 #include "support/text.h"
 
 namespace gk {
@@ -30,9 +31,10 @@ std::vector<Symbol> symbolsOf(const Size& size) {
 c10::ScalarType dtypeOf(const Type& type, const CallingConvention& convention, size_t position) {
   if (type.isTensor() && type.dtype != DType::Other)
     return static_cast<c10::ScalarType>(atenCodeOf(type.dtype));
-  return position < convention.dtypes.size()
-             ? static_cast<c10::ScalarType>(convention.dtypes[position])
-             : c10::ScalarType::Undefined;
+  if (position >= convention.dtypes.size()) return c10::ScalarType::Undefined;
+  if (convention.dtypes[position] >= static_cast<int64_t>(c10::ScalarType::Undefined))
+    throw BadInput("argument ", position, " has an unknown dtype");
+  return static_cast<c10::ScalarType>(convention.dtypes[position]);
 }
 
 }  // namespace

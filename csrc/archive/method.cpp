@@ -1,6 +1,7 @@
 #include "archive/method.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
@@ -118,6 +119,22 @@ class Loader {
   std::vector<at::Tensor> weights_;
 };
 
+// Export takes each argument for separate, so a write would not show in its alias.
+void refuseAliases(const Stack& arguments, const CallingConvention& convention) {
+  for (const size_t written : convention.written) {
+    const at::Tensor& tensor = arguments[written].toTensor();
+    for (size_t other = 0; other < arguments.size(); ++other) {
+      if (other == written || !arguments[other].isAliasOf(arguments[written])) continue;
+      const at::MemOverlapStatus status =
+          at::get_overlap_status(tensor, arguments[other].toTensor());
+      TORCH_CHECK_VALUE(
+          status == at::MemOverlapStatus::No || status == at::MemOverlapStatus::TooHard,
+          convention.argumentNames()[written], " is written, and overlaps ",
+          convention.argumentNames()[other], " in memory");
+    }
+  }
+}
+
 template <typename Open>
 Methods loadFrom(const std::string& source, Open open, std::optional<c10::Device> device) {
   const auto failure = [&](std::string_view cause) {
@@ -153,6 +170,7 @@ Method::Method(Manifest::Method entry, Graph graph, const Options& options, Stac
 
 void Method::run(Stack& stack, InterruptCheck checkInterrupt) const {
   const ArgumentCheck::Values sizes = check_(stack);
+  refuseAliases(stack, convention());
   // A program lays out anew only what it reads, so here a copy is written and then copied back.
   std::vector<std::pair<at::Tensor, at::Tensor>> copies;
   for (const size_t position : convention().written) {

@@ -10,6 +10,7 @@ inline constexpr std::string_view kOptionalPasses[] = {
     "pregrad.simplify_masks",
     "pregrad.gather_attention",
     "pregrad.keep_byte_resizing",
+    "pregrad.correct_pool_strides",
     "pregrad.split_log_softmax",
     "pregrad.recompute_gathers",
     // This is in torch_gk/_mutations.py, since it reads the arguments of a Python operator.

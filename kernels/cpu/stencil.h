@@ -9,6 +9,21 @@ namespace {
 
 inline constexpr int kStencilRows = kVectorBytes == 64 ? 8 : 6;
 
+// Some compilers fuse a multiply-add in one shape of tile and not in another, and the shape depends
+// on the number of threads.
+template <typename S>
+void addWeighted(typename S::Vector& sum, const char* pixels, typename S::Vector weights) {
+#if defined(__FMA__)
+  if constexpr (S::kLanes == 1) {
+    sum[0] = __builtin_fmaf(S::element(pixels), weights[0], sum[0]);
+  } else {
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(weights), "m"(S::at(pixels)));
+  }
+#else
+  sum += S::at(pixels) * weights;
+#endif
+}
+
 template <int kLanes, int kRows, int kVectors, bool kRepeatsWeights>
 void weigh(const StencilTile& tile, int64_t row, int64_t column) {
   using S = Simd<float, kLanes * sizeof(float)>;
@@ -30,7 +45,7 @@ void weigh(const StencilTile& tile, int64_t row, int64_t column) {
     const intptr_t first = pixels.at + row * pixels.rowStep + offset;
     GK_EACH (r, kRows) {
       const auto* from = reinterpret_cast<const char*>(first + r * pixels.rowStep);
-      GK_EACH (v, kVectors) sums[r][v] += S::at(from + v * sizeof(Vector)) * factors[v];
+      GK_EACH (v, kVectors) addWeighted<S>(sums[r][v], from + v * sizeof(Vector), factors[v]);
     }
   }
   GK_EACH (r, kRows) {

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from support import Compiled, check, whole
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 FROZEN = {"freeze_weights": True}
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -117,9 +118,21 @@ def test_stencils_on_rows_of_any_length(shape):
         assert any("stencil" in kernel.source for kernel in compiled.kernels)
 
 
+def test_a_stencil_whose_partial_sum_outlives_a_reduction():
+    def fn(x, filters):
+        short = F.conv1d(x[..., :-2], filters[..., :5], groups=8)
+        return short - F.conv1d(x, filters, groups=8).sum(-1, keepdim=True)
+
+    check(fn, whole(2, 8, 200), whole(8, 1, 7), exact=True)
+
+
 @pytest.mark.parametrize("trains", [False, True])
 def test_a_pool_along_a_transposed_sequence_has_eagers_strides(trains):
-    check(lambda x: F.max_pool1d(x.mT, 3, 2) + 1, whole(2, 7, 20).requires_grad_(trains))
+    def pool(x):
+        return F.max_pool1d(x.mT, 3, 2) + 1
+
+    x = whole(2, 7, 20).requires_grad_(trains)
+    check(lambda x: (pool(x), checkpoint(pool, x, use_reentrant=False)), x)
 
 
 def test_a_depthwise_filter_of_changing_size():

@@ -15,7 +15,8 @@ def goes_through_wrappers(compiled, *args):
         compiled(*args)
     finally:
         sys.setprofile(None)
-    return any("_aot_autograd" in file for file in files)
+    # In torch 2.11, one of Dynamo's guards calls into utils.py.
+    return any("_aot_autograd" in file and not file.endswith("utils.py") for file in files)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,8 @@ def check_seeds(seeds, kind):
         raise
     excused = [s for s in compiled.fallbacks if any(why in s.reason for why in LEFT_TO_ATEN)]
     # Autograd's, for the view through which a global average keeps its channels last.
-    excused += [s for s in compiled.fallbacks if op_name(s) == "as_strided_scatter"]
+    if any(set(op.keywords.get("output_size", ())) == {1} for op in ops):
+        excused += [s for s in compiled.fallbacks if op_name(s) == "as_strided_scatter"]
     compiled.assert_fused([op_name(step) for step in excused])
 
 

@@ -154,6 +154,14 @@ def test_a_written_argument_may_have_other_strides(exported):
     assert_fused(program.forward)
 
 
+def test_a_written_argument_may_not_overlap_another():
+    program = load(saved(export(lambda x, y: x.add_(1) + y, torch.ones(3, 3), torch.ones(3, 3))))
+    both = torch.ones(2, 3, 3)
+    assert torch.equal(program(*both), torch.full((3, 3), 3.0))
+    with pytest.raises(ValueError, match="is written, and overlaps"):
+        program(both[0].T, both[0])
+
+
 def test_a_child_forked_during_a_call_with_state_raises():
     source = """
         import os, signal, threading, torch

@@ -37,7 +37,8 @@ class Pregrad:
         is_enabled = self._options.enables("pregrad", "keep_byte_resizing", True)
         if is_enabled and keep_byte_resizing(module):
             self._record("keep_byte_resizing", module)
-        if correct_pool_strides(module):
+        is_enabled = self._options.enables("pregrad", "correct_pool_strides", True)
+        if is_enabled and correct_pool_strides(module):
             self._record("correct_pool_strides", module)
 
     def decompositions(self, inputs: Sequence[Any]) -> dict[Any, Callable[..., Any]]:

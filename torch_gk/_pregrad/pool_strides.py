@@ -9,18 +9,20 @@ import torch.nn.functional as F
 from torch import fx
 
 from .._annotations import example
+from .._transcribe import nodes_within
 
 
 def correct_pool_strides(module: fx.GraphModule) -> bool:
-    found = [node for node in module.graph.nodes if _is_mistraced(node)]
+    found = [node for node in nodes_within(module) if _is_mistraced(node)]
     for node in found:
         users = list(node.users)
-        with module.graph.inserting_after(node):
-            contiguous = module.graph.call_method("contiguous", (node,))
+        with node.graph.inserting_after(node):
+            contiguous = node.graph.call_method("contiguous", (node,))
         for user in users:
             user.replace_input_with(node, contiguous)
-    if found:
-        module.recompile()
+    for owner in {node.graph.owning_module for node in found}:
+        assert owner is not None
+        owner.recompile()
     return bool(found)
 
 

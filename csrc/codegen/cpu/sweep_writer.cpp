@@ -59,8 +59,8 @@ Value SweepWriter::stencil(std::span<const Tap> taps) {
   };
   if (weights == Stride::Other || !std::ranges::all_of(taps, liesWell)) return {};
   const auto first = static_cast<int>(sweep_.streams.size());
-  for (const auto& [pixel, weight] : taps) {
-    for (const Instr* load : {pixel, weight})
+  for (const Tap& tap : taps) {
+    for (const Instr* load : {tap.pixel, tap.weight})
       sweep_.streams.push_back({Place::Buffer, load->buffer, load->index, sizeof(float)});
   }
   const Stream sums{Place::Index, first, taps[0].pixel->index, sizeof(float),

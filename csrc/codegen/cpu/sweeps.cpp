@@ -187,6 +187,13 @@ class Lowering {
       return value;
     }
 
+    // A stencil skips its partial sums, so none of them may be awaited by a later sweep.
+    Value asStencil(ValueId id) {
+      const std::vector<Tap> taps = findTaps(lowering_.nest_, id);
+      const auto isKept = [&](const Tap& tap) { return lowering_.homes_[tap.sumSoFar].kept >= 0; };
+      return std::ranges::any_of(taps, isKept) ? Value() : writer.stencil(taps);
+    }
+
     Value evaluate(ValueId id) {
       const Instr& instr = lowering_.body_[id];
       const Accumulator& accumulator = lowering_.homes_[id].accumulator;
@@ -194,7 +201,7 @@ class Lowering {
         return fromAccumulator(writer.total(Place::Row, accumulator, accumulatorTypeOf(instr)),
                                instr.dtype);
       }
-      if (const Value sums = writer.stencil(findTaps(lowering_.nest_, id))) return sums;
+      if (const Value sums = asStencil(id)) return sums;
       // Loads come last, or a long chain would hold all of its own in registers at once.
       for (const ValueId operand : instr.operands) {
         if (operand != kNoValue && !lowering_.isLoaded(operand)) (*this)[operand];

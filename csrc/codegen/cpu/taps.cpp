@@ -19,7 +19,8 @@ std::vector<Tap> findTaps(const LoopNest& nest, ValueId value) {
   std::vector<Tap> taps;
   const Instr* link = &nest.body[value];
   for (; link->op == Op::Fma && link->dtype == DType::F32; link = &nest.body[link->operands[2]]) {
-    taps.push_back({&nest.body[link->operands[0]], &nest.body[link->operands[1]]});
+    taps.push_back(
+        {&nest.body[link->operands[0]], &nest.body[link->operands[1]], link->operands[2]});
     if (!taps.back().pixel->isPlainLoad() || !taps.back().weight->isPlainLoad()) return {};
   }
   if (taps.size() < kFewestTaps || !isPositiveZero(*link)) return {};

@@ -61,13 +61,14 @@ TEST(Schedules, HoistCostlyValuesThatAllRowsShare) {
   }
 }
 
-Sketch weightedSum(const Numbers& extents, const Numbers& weightStrides, int taps,
-                   double start = 0) {
+Sketch weightedSum(const Numbers& extents, const Numbers& weightStrides, int taps, double start = 0,
+                   bool rounds = false) {
   Sketch sketch(extents, 2);
+  const auto fill = [&](int seed) { return rounds ? fractions(seed) : wholeNumbers(9, seed); };
   ValueId sum = sketch.constant(start, DType::F32);
   for (int tap = 0; tap < taps; ++tap) {
-    const ValueId pixel = sketch.load(DType::F32, sketch.dense(), wholeNumbers(9, tap));
-    const ValueId weight = sketch.load(DType::F32, weightStrides, wholeNumbers(9, taps + tap));
+    const ValueId pixel = sketch.load(DType::F32, sketch.dense(), fill(tap));
+    const ValueId weight = sketch.load(DType::F32, weightStrides, fill(taps + tap));
     sum = sketch.compute(Op::Fma, pixel, weight, sum);
   }
   sketch.store(sum, sketch.dense());
@@ -81,6 +82,10 @@ TEST(Stencils, TakeTilesOfAnyShapeWithWeightsThatLieAnyWay) {
         weightedSum({rows, columns}, weights, 5).expectRight();
     }
   }
+}
+
+TEST(Stencils, GiveTheSameBitsOnAnyNumberOfThreads) {
+  weightedSum({13, 3001}, {0, 1}, 9, 0, true).expectRight(1e-4);
 }
 
 TEST(Stencils, AreLongSumsFromZero) {
