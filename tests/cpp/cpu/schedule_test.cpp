@@ -85,7 +85,11 @@ TEST(Stencils, TakeTilesOfAnyShapeWithWeightsThatLieAnyWay) {
 }
 
 TEST(Stencils, GiveTheSameBitsOnAnyNumberOfThreads) {
-  weightedSum({13, 3001}, {0, 1}, 9, 0, true).expectRight(1e-4);
+  const Sketch sketch = weightedSum({7, 3001}, {0, 1}, 25, 0, true);
+  for (const cpu::Target target : allTargets()) {
+    for (const int threads : {2, 7})
+      sketch.expectSame(sketch.run(target, threads), sketch.run(target));
+  }
 }
 
 TEST(Stencils, AreLongSumsFromZero) {
