@@ -114,7 +114,19 @@ struct Integers {
   static Floats decode(const char* step, int vector, const char* scale, const char* zero) {
     const int first = vector * kFloatLanes;
     Ints integers = widened<T>(step + first % kBytes);
+#if defined(__AVX512F__)
+    // One vector holds what each of the sixteen nibbles stands for.
+    if constexpr (kAreNibbles) {
+      const Ints nibbles{0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1};
+      return _mm512_maskz_permutexvar_ps(kEveryLane, __m512i(first == 0 ? integers : integers >> 4),
+                                         mapped(nibbles, scale, zero));
+    }
+#endif
     if constexpr (kAreNibbles) integers = first < kBytes ? integers << 28 >> 28 : integers >> 4;
+    return mapped(integers, scale, zero);
+  }
+
+  static Floats mapped(Ints integers, const char* scale, const char* zero) {
     if constexpr (kMapping == Mapping::ZeroAndScale) integers -= static_cast<T>(*zero);
     const Floats floats = __builtin_convertvector(integers, Floats);
     return kScales ? floats * S::element(scale) : floats;
