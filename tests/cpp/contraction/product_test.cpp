@@ -41,7 +41,8 @@ TEST(Product, OfBytesIsExact) {
   const Trial trial(
       "graph(%a: i8[m, k], %b: i8[k, n]{1, k}) { %c: i32[m, n] = aten._int_mm.default(%a, %b) "
       "return %c }");
-  for (const Bindings& sizes : {sizesOf(1, 70, 259), sizesOf(37, 83, 130), sizesOf(70, 9, 3)})
+  for (const Bindings& sizes :
+       {sizesOf(1, 70, 259), sizesOf(11, 101, 259), sizesOf(37, 83, 130), sizesOf(70, 9, 3)})
     trial.expectRight(sizes);
 }
 
@@ -51,7 +52,8 @@ TEST(Product, DecodesANarrowWeight) {
         str("graph(%a: f32[m, k], %b: ", dtype, "[k, n]{1, k}) {",
             "%w = aten._to_copy.default(%b, 6) %c = aten.mm.default(%a, %w) return %c }"));
     EXPECT_EQ(trial.kernels().size(), 1);
-    for (const Bindings& sizes : {sizesOf(1, 70, 259), sizesOf(37, 83, 130)})
+    for (const Bindings& sizes :
+         {sizesOf(1, 70, 259), sizesOf(6, 130, 259), sizesOf(11, 101, 70), sizesOf(37, 83, 130)})
       trial.expectRight(sizes);
   }
 }

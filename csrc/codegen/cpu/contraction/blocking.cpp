@@ -127,7 +127,10 @@ class Planner {
 
   void chooseForm() {
     const bool fillsFewLanes = 2 * rows_.extent <= kernels_.lanes;
-    if (lanes_.extent <= kMostDotColumns && (liesAlongTerms(rows_) || fillsFewLanes) &&
+    // Decoding a row for each few lanes beats storing it for a vector that they do not fill.
+    const int64_t mostDotLanes =
+        std::max(kMostDotColumns, rows_.isNarrow ? kernels_.lanes * 3 / 4 : 0);
+    if (lanes_.extent <= mostDotLanes && (liesAlongTerms(rows_) || fillsFewLanes) &&
         shape_.terms >= 2 * kernels_.lanes) {
       plan_.form = Form::Dot;
       plan_.packsRows = !rows_.isNarrow && (!canStayInPlace(rows_) || !liesAlongTerms(rows_));

@@ -354,8 +354,7 @@ class Multiplication {
     std::array<Walk, 2> laneWalks{Walk(0, 0), Walk(0, 0)}, rowWalks = laneWalks;
     const View lanes = supply(block, plan_.laneSide, block.lanes, laneWalks);
     DotTile tile{.sumColumnStep = sumLaneStep_, .accumulates = block.chains.begin != chains_.begin};
-    for (int64_t lane = 0; lane < block.lanes.size(); ++lane)
-      tile.columns[lane] = lanes.at(block.lanes.begin + lane, block.terms.begin);
+    const Division passes{block.lanes.size(), 1, divideUp(block.lanes.size(), kMostDotColumns)};
     const BoundFactor& factor = factorOf(block, plan_.rowSide());
     const Reader& reader =
         kernels_.readerOf(plan_.packsRows ? Format::Plain : factor.encoding.format);
@@ -366,10 +365,17 @@ class Multiplication {
         tile.rows = {view.at(rows.begin, block.terms.begin), view.outer->step(), rows.size(),
                      block.terms.size()};
       } else {
-        tile.rows = firstRowsOf(factor, rest, block.terms);
+        // Later passes find a group of rows in the cache.
+        const int64_t count = passes.count > 1 ? kPackedRows : rest.size();
+        tile.rows = firstRowsOf(factor, rest.within({rest.begin, rest.begin + count}), block.terms);
       }
-      tile.sums = sumAt(block, rest.begin, block.lanes.begin);
-      reader.dot[block.lanes.size() - 1](tile);
+      for (int64_t pass = 0; pass < passes.count; ++pass) {
+        const int64_t first = block.lanes.begin + passes[pass].begin, count = passes[pass].size();
+        for (int64_t i = 0; i < count; ++i)
+          tile.columns[i] = lanes.at(first + i, block.terms.begin);
+        tile.sums = sumAt(block, rest.begin, first);
+        reader.dot[count - 1](tile);
+      }
     }
   }
 
@@ -390,7 +396,7 @@ class Multiplication {
 std::array<int64_t, 2> Product::packedExtents(Side side) const {
   const int64_t terms = blocking.blockChains * blocking.chain;
   if (side == blocking.rowSide()) return {kPackedRows, terms};
-  return {blocking.form == Form::Dot ? kMostDotColumns : blocking.panel, terms};
+  return {blocking.form == Form::Dot ? shape.sides[side].extent : blocking.panel, terms};
 }
 
 std::array<int64_t, 2> Product::packedStrides(Side side) const {
