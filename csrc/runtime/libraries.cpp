@@ -18,7 +18,8 @@ Libraries installedLibraries() {
   const cpu::MicroKernels& kernels = cpu::productsFor(cpu::hostTarget().isa).floats;
   return {.hasOneDnn = hasOneDnn,
           .strengths = {.always = !multipliers.fused,
-                        .halves = hasOneDnn && multipliers.bfloat16,
+                        .bfloat16 = hasOneDnn && multipliers.bfloat16,
+                        .float16 = hasOneDnn && multipliers.float16,
                         .float32 = hasOneDnn && narrowsFloat32,
                         .atInt64 = cpu::hostTarget().isa == cpu::Isa::Avx2},
           .panelBytes = int64_t{sizeof(float)} * kernels.lanes * kernels.tileVectors};

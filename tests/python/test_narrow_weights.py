@@ -54,7 +54,7 @@ class Grouped(torch.nn.Module):
 def test_a_widened_weight_is_never_stored(dtype):
     weight = whole(37, 203, low=0 if dtype is torch.uint8 else -8, dtype=dtype)
     compiled = Compiled(lambda x: F.linear(x, weight.float()), dynamic=True)
-    for rows in (2, 3, 4, 5, 700, 1):
+    for rows in (2, 3, 4, 5, 11, 700, 1):
         assert torch.equal(compiled(x := whole(rows, 203)), compiled.fn(x))
     compiled.assert_fused(kernels=2)
     assert all(map(is_decoded, compiled.kernels))
@@ -76,7 +76,7 @@ def test_every_float8_has_eagers_value(dtype):
 @pytest.mark.parametrize("options", [{}, FROZEN])
 def test_groups_of_scales(group, is_symmetric, options):
     compiled = Compiled(Grouped(group, is_symmetric), options=options, dynamic=False)
-    for rows in (1, 3, 40):
+    for rows in (1, 6, 40):
         compiled.assert_matches_eager(whole(rows, 256), exact=True)
     compiled.assert_fused(kernels=3)
     assert all(map(is_decoded, compiled.kernels)) == (group >= 32)
@@ -193,6 +193,12 @@ def test_the_ops_of_pt2e(scale_dtype):
 
     scales, zeros = torch.rand(50, dtype=scale_dtype) / 20, whole(50, dtype=torch.int64)
     check(run, 3 * torch.randn(40, 50), scales, zeros, exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_token_in_half_precision_is_fused_on_every_processor(dtype):
+    x, weight = (whole(*shape, dtype=dtype) for shape in ((1, 1, 96), (80, 96)))
+    check(F.linear, x, weight, kernels=1, exact=True)
 
 
 def test_half_precision_training_widens_as_it_packs():

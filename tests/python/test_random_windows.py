@@ -13,8 +13,8 @@ from support import Compiled, op_name
 *FIRST, END = map(int, os.environ.get("GK_RANDOM_WINDOWS", "60").split(":"))
 # Tracing them together is quicker.
 GROUP = int(os.environ.get("GK_RANDOM_WINDOWS_GROUP", "20"))
-# Alone, some of these are faster in ATen.
-ASKED_FOR = "convolution,avg_pool2d,adaptive_avg_pool2d"
+# Alone, or in bfloat16 on some processors, these may be faster in ATen.
+ASKED_FOR = "convolution,convolution_backward,avg_pool2d,adaptive_avg_pool2d"
 LEFT_TO_ATEN = ("in three dimensions", "depthwise filter's gradient", "overlap much", "a view")
 
 

@@ -17,8 +17,11 @@ Multipliers multipliersOf([[maybe_unused]] Isa isa) {
   if (isa == Isa::Baseline) return {};
   __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
   if (isa == Isa::Avx2) return {.fused = true, .bytes = (features & kAvxVnni) != 0};
-  return {true, (features & kAvx512Bf16) != 0, (features & kAmxFp16) != 0,
-          __builtin_cpu_supports("avx512vnni") != 0};
+  return {.fused = true,
+          .bfloat16 = (features & kAvx512Bf16) != 0,
+          .float16 = (features & kAmxFp16) != 0,
+          .tensorFloat32 = (features & kAmxFp16) != 0,
+          .bytes = __builtin_cpu_supports("avx512vnni") != 0};
 #elif defined(__aarch64__)
   return {.fused = true, .bfloat16 = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0};
 #else

@@ -120,7 +120,7 @@ class Expansion {
     std::optional<std::string> veto = findVeto(node, expander, options_);
     const bool contracts = !expander.traits.family.empty();
     if (!veto && contracts)
-      veto = findBetterLibrary(expander, firstOperandType(node), options_, libraries_);
+      veto = findBetterLibrary(node, expander, firstOperandType(node), options_, libraries_);
     const bool copiesAnyway = destinations_[node.id] <= Destination::Unset;
     if (!veto && isLone_[node.id] && copiesAnyway &&
         !options_.clusterOps.asksFor(expander.flagName))

@@ -20,8 +20,8 @@ struct EagerRules {
 struct LibraryStrengths {
   // gk has no micro-kernel for its vectors.
   bool always = false;
-  // It multiplies halves in hardware; and PyTorch's precision switches let float32 use that.
-  bool halves = false, float32 = false;
+  // It multiplies these in hardware; and PyTorch's precision switches let float32 use that.
+  bool bfloat16 = false, float16 = false, float32 = false;
   // Its vectors can neither convert nor multiply int64s.
   bool atInt64 = false;
 };

@@ -43,6 +43,16 @@ std::optional<std::string> findOpFlagVeto(const Expander& expander, const Option
   return std::nullopt;
 }
 
+bool hasFewRows(const Node& call, const Expander& expander, const Type& operand) {
+  const std::string_view family = expander.traits.family;
+  // Attention has several results, and a row for each query.
+  const Type& rows = expander.returnsTuple ? operand : call.type;
+  if (!rows.isTensor() || (family != "mm" && family != "bmm")) return false;
+  if (rows.rank() < 2) return true;
+  return family == "bmm" ? rows.shape[rows.rank() - 2].hint() <= kFewRows
+                         : rows.numel().hint() <= kFewRows * rows.shape.back().hint();
+}
+
 }  // namespace
 
 std::optional<std::string> findVeto(const Node& call, const Expander& expander,
@@ -57,14 +67,16 @@ std::optional<std::string> findVeto(const Node& call, const Expander& expander,
   return findOpFlagVeto(expander, options);
 }
 
-std::optional<std::string> findBetterLibrary(const Expander& expander, const Type& operand,
-                                             const Options& options,
+std::optional<std::string> findBetterLibrary(const Node& call, const Expander& expander,
+                                             const Type& operand, const Options& options,
                                              const LibraryStrengths& libraries) {
   const bool hasKernel = isFloat(operand.dtype) || expander.flagName == "int_mm";
   if (operand.device.kind != Device::Kind::Cpu || !hasKernel) return "it is a library op";
   if (options.clusterOps.asksFor(nameInLists(expander, options))) return std::nullopt;
   if (libraries.always) return "it is a library op, for which gk has no kernel on this processor";
-  if (isHalf(operand.dtype) && libraries.halves)
+  const bool isInHardware = (operand.dtype == DType::BF16 && libraries.bfloat16) ||
+                            (operand.dtype == DType::F16 && libraries.float16);
+  if (isInHardware && !hasFewRows(call, expander, operand))
     return "it is a library op, and this processor multiplies halves";
   if (operand.dtype == DType::F32 && libraries.float32)
     return "it is a library op, which PyTorch's precision switches let run in fewer bits";

@@ -17,9 +17,12 @@ std::optional<std::string> findVeto(const Node& call, const Expander& expander,
 // Why a call without an expander runs through PyTorch.
 std::string explainMissingExpander(const Call& call);
 
-// Why a library should run a contraction of this operand, if it should.
-std::optional<std::string> findBetterLibrary(const Expander& expander, const Type& operand,
-                                             const Options& options,
+// With no more rows than this, a product takes as long as its other factor takes to read.
+inline constexpr int64_t kFewRows = 4;
+
+// Why a library should run a contraction with this first operand, if it should.
+std::optional<std::string> findBetterLibrary(const Node& call, const Expander& expander,
+                                             const Type& operand, const Options& options,
                                              const LibraryStrengths& libraries);
 
 }  // namespace gk::expanders

@@ -137,7 +137,7 @@ bool isOwnWork(const Node& node, const Options& options, const LibraryStrengths&
   }
   const expanders::Expander& expander = *expanders::expanderOf(&node);
   return !expanders::findVeto(node, expander, options) &&
-         !expanders::findBetterLibrary(expander, node.input(0)->type, options, libraries);
+         !expanders::findBetterLibrary(node, expander, node.input(0)->type, options, libraries);
 }
 
 }  // namespace gk::library

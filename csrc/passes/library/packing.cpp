@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/expand/policy.h"
 #include "passes/library/calls.h"
 #include "passes/rewrite.h"
 
@@ -17,9 +18,6 @@ bool isSameView(const Node* a, const Node* b) {
       !a->call || (a->call->target == b->call->target && a->call->arguments == b->call->arguments);
   return isSameCall && a->dims == b->dims && std::ranges::equal(a->inputs, b->inputs, isSameView);
 }
-
-// With no more rows than this, the micro-kernels read a weight fastest along its terms.
-constexpr int64_t kFewRows = 4;
 
 class Packer {
  public:
@@ -65,10 +63,11 @@ class Packer {
     return isSecond ? operandAt(node, 1) : nullptr;
   }
 
+  // The micro-kernels then read a weight fastest along its terms.
   static bool hasFewRows(const Node& node) {
     if (node.rank() == 0) return false;
     const Size& columns = node.shape()[isImageConvolution(node) ? 1 : node.rank() - 1];
-    return provablyAtMost(node.type.numel(), columns * kFewRows);
+    return provablyAtMost(node.type.numel(), columns * expanders::kFewRows);
   }
 
   static bool gains(const Node& node, Node* weight) {

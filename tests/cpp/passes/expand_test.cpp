@@ -13,9 +13,10 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-Graph lower(std::string_view text, std::string_view flags = "") {
+Graph lower(std::string_view text, std::string_view flags = "",
+            const LibraryStrengths& libraries = {}) {
   Graph graph = parseGraph(text);
-  makeOptimizer(parseOptions(splitFlags(flags), resolveOpName)).run(graph);
+  makeOptimizer(parseOptions(splitFlags(flags), resolveOpName), {}, {}, libraries).run(graph);
   return graph;
 }
 
@@ -134,6 +135,21 @@ TEST(Expand, AssignsOnlyWhereTheInputIsNotReadAgain) {
   EXPECT_EQ(trailing.nodesOf(Op::Assign).size(), 1);
   EXPECT_EQ(trailing.outputs[0], trailing.inputs()[0]);
   EXPECT_THAT(fallbacks(returning("%x")), ElementsAre(HasSubstr("read again")));
+}
+
+TEST(Expand, LeavesALibraryOnlyTheHalvesThatItMultipliesFaster) {
+  const auto product = [](const char* dtype, int rows, const LibraryStrengths& libraries) {
+    const std::string type = str(dtype, "[", rows, ", 64]");
+    const std::string text = str("graph(%x: ", type, ", %w: ", dtype, "[64, 64]) { %y: ", type,
+                                 " = aten.mm.default(%x, %w) return %y }");
+    return fallbacks(lower(text, "", libraries));
+  };
+  const auto left = ElementsAre(HasSubstr("multiplies halves"));
+  EXPECT_THAT(product("bf16", 100, {}), IsEmpty());
+  EXPECT_THAT(product("bf16", 100, {.bfloat16 = true}), left);
+  EXPECT_THAT(product("bf16", 4, {.bfloat16 = true}), IsEmpty());
+  EXPECT_THAT(product("f16", 100, {.bfloat16 = true}), IsEmpty());
+  EXPECT_THAT(product("f16", 100, {.float16 = true}), left);
 }
 
 TEST(Expand, DrawsEverySeedInOneCall) {
