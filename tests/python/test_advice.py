@@ -1,6 +1,7 @@
 """Each kind of advice appears where it helps, and nowhere else."""
 
 import torch
+import torchao.quantization as ao
 from torch import nn
 
 import torch_gk
@@ -75,3 +76,6 @@ def test_narrower_weights():
     assert advises("narrower", large, x[:1])
     assert not advises("narrower", large, x)
     assert not advises("narrower", nn.Linear(2048, 8), x[:1])
+    quantized = nn.Linear(2048, 10240)
+    ao.quantize_(quantized, ao.Int8WeightOnlyConfig())
+    assert not advises("narrower", quantized, x[:1])

@@ -37,9 +37,7 @@ class Evidence:
             step
             for graph in self.graphs
             for step in graph.steps
-            if step.flops
-            and step.device.type == "cpu"
-            and any(weight.dtype in dtypes and len(weight.sizes) > 1 for weight in step.weights)
+            if step.flops and step.device.type == "cpu" and _weight_dtype(step) in dtypes
         ]
 
     def share_of(self, steps: list[Kernel | Fallback]) -> float:
@@ -111,6 +109,12 @@ def _narrower_weights(evidence: Evidence) -> str:
         f"{share:.0%} of gk's time goes to reading weights from memory. A narrower weight format, "
         "such as torchao's int8 or int4, has less to read, but changes the answers."
     )
+
+
+def _weight_dtype(step: Kernel | Fallback) -> str | None:
+    """Of the largest matrix, since the scales of a quantized one are a matrix too."""
+    matrices = [weight for weight in step.weights if len(weight.sizes) > 1]
+    return max(matrices, key=lambda weight: weight.known_elements).dtype if matrices else None
 
 
 def _waits_for_memory(step: Kernel | Fallback) -> bool:
