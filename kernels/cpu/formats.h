@@ -118,7 +118,8 @@ struct Integers {
     // One vector holds what each of the sixteen nibbles stands for.
     if constexpr (kAreNibbles) {
       const Ints nibbles{0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1};
-      return _mm512_maskz_permutexvar_ps(kEveryLane, __m512i(first == 0 ? integers : integers >> 4),
+      return _mm512_maskz_permutexvar_ps(kEveryLane,
+                                         __m512i(first < kBytes ? integers : integers >> 4),
                                          mapped(nibbles, scale, zero));
     }
 #endif

@@ -79,7 +79,7 @@ class Heads {
     require(s.real(options) == 0, "it drops weights at random");
     require(provablyAtMost(1, key.size(2)), "it may have no keys");
     const std::optional<Size> sharers = divideExactly(query.size(1), key.size(1));
-    require(sharers.has_value(), "its heads do not share keys evenly");
+    require(sharers.has_value(), "its heads are not known to share keys evenly");
     group = *sharers;
     if (!s.isNone(options + 2)) mask_ = s.floats(options + 2);
     scale = s.value(options + 3);

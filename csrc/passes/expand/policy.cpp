@@ -43,14 +43,15 @@ std::optional<std::string> findOpFlagVeto(const Expander& expander, const Option
   return std::nullopt;
 }
 
-bool hasFewRows(const Node& call, const Expander& expander, const Type& operand) {
+// At every size that the graph serves.
+bool waitsForMemory(const Node& call, const Expander& expander, const Type& operand) {
   const std::string_view family = expander.traits.family;
-  // Attention has several results, and a row for each query.
-  const Type& rows = expander.returnsTuple ? operand : call.type;
-  if (!rows.isTensor() || (family != "mm" && family != "bmm")) return false;
-  if (rows.rank() < 2) return true;
-  return family == "bmm" ? rows.shape[rows.rank() - 2].hint() <= kFewRows
-                         : rows.numel().hint() <= kFewRows * rows.shape.back().hint();
+  // Of attention's several results, the first has the shape of its queries.
+  const Type& result = expander.returnsTuple ? operand : call.type;
+  if (!result.isTensor() || (family != "mm" && family != "bmm")) return false;
+  if (result.rank() < 2) return true;
+  return family == "bmm" ? provablyAtMost(result.shape[result.rank() - 2], kFewRows)
+                         : provablyAtMost(result.numel(), result.shape.back() * kFewRows);
 }
 
 }  // namespace
@@ -76,7 +77,7 @@ std::optional<std::string> findBetterLibrary(const Node& call, const Expander& e
   if (libraries.always) return "it is a library op, for which gk has no kernel on this processor";
   const bool isInHardware = (operand.dtype == DType::BF16 && libraries.bfloat16) ||
                             (operand.dtype == DType::F16 && libraries.float16);
-  if (isInHardware && !hasFewRows(call, expander, operand))
+  if (isInHardware && !waitsForMemory(call, expander, operand))
     return "it is a library op, and this processor multiplies halves";
   if (operand.dtype == DType::F32 && libraries.float32)
     return "it is a library op, which PyTorch's precision switches let run in fewer bits";

@@ -52,6 +52,7 @@ TEST(Product, DecodesANarrowWeight) {
         str("graph(%a: f32[m, k], %b: ", dtype, "[k, n]{1, k}) {",
             "%w = aten._to_copy.default(%b, 6) %c = aten.mm.default(%a, %w) return %c }"));
     EXPECT_EQ(trial.kernels().size(), 1);
+    EXPECT_EQ(trial.blocking(sizesOf(11, 301, 259), 2, true).form, Form::Dot);
     for (const Bindings& sizes :
          {sizesOf(1, 70, 259), sizesOf(6, 130, 259), sizesOf(11, 101, 70), sizesOf(37, 83, 130)})
       trial.expectRight(sizes);

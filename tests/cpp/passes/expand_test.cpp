@@ -138,18 +138,19 @@ TEST(Expand, AssignsOnlyWhereTheInputIsNotReadAgain) {
 }
 
 TEST(Expand, LeavesALibraryOnlyTheHalvesThatItMultipliesFaster) {
-  const auto product = [](const char* dtype, int rows, const LibraryStrengths& libraries) {
+  const auto product = [](const char* dtype, const char* rows, const LibraryStrengths& libraries) {
     const std::string type = str(dtype, "[", rows, ", 64]");
     const std::string text = str("graph(%x: ", type, ", %w: ", dtype, "[64, 64]) { %y: ", type,
                                  " = aten.mm.default(%x, %w) return %y }");
     return fallbacks(lower(text, "", libraries));
   };
   const auto left = ElementsAre(HasSubstr("multiplies halves"));
-  EXPECT_THAT(product("bf16", 100, {}), IsEmpty());
-  EXPECT_THAT(product("bf16", 100, {.bfloat16 = true}), left);
-  EXPECT_THAT(product("bf16", 4, {.bfloat16 = true}), IsEmpty());
-  EXPECT_THAT(product("f16", 100, {.bfloat16 = true}), IsEmpty());
-  EXPECT_THAT(product("f16", 100, {.float16 = true}), left);
+  EXPECT_THAT(product("bf16", "100", {}), IsEmpty());
+  EXPECT_THAT(product("bf16", "5", {.bfloat16 = true}), left);
+  EXPECT_THAT(product("bf16", "s0", {.bfloat16 = true}), left);
+  EXPECT_THAT(product("bf16", "4", {.bfloat16 = true}), IsEmpty());
+  EXPECT_THAT(product("f16", "100", {.bfloat16 = true}), IsEmpty());
+  EXPECT_THAT(product("f16", "100", {.float16 = true}), left);
 }
 
 TEST(Expand, DrawsEverySeedInOneCall) {

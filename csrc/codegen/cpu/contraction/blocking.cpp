@@ -23,6 +23,9 @@ constexpr int64_t kStreamedTerms = 8;
 // Adding up many short chains loses accuracy, so more terms than this are streamed in parts.
 constexpr int64_t kMostStreamedTerms = 1024, kMostStreamedSums = 1 << 19;
 constexpr int64_t kMostStreamedRows = 12;
+// While the lanes fill at most this many quarters of a vector, decoding a narrow row anew for each
+// pass of dot products is quicker than packing it.
+constexpr int64_t kMostDotQuarters = 3;
 // Fewer rows or lanes than this are transposed an element at a time.
 constexpr int64_t kShortestTransposed = 8;
 // A shorter run is not worth a call of the micro-kernel.
@@ -127,9 +130,8 @@ class Planner {
 
   void chooseForm() {
     const bool fillsFewLanes = 2 * rows_.extent <= kernels_.lanes;
-    // Decoding a row for each few lanes beats storing it for a vector that they do not fill.
-    const int64_t mostDotLanes =
-        std::max(kMostDotColumns, rows_.isNarrow ? kernels_.lanes * 3 / 4 : 0);
+    const int64_t mostDotLanes = std::max<int64_t>(
+        kMostDotColumns, rows_.isNarrow ? kernels_.lanes * kMostDotQuarters / 4 : 0);
     if (lanes_.extent <= mostDotLanes && (liesAlongTerms(rows_) || fillsFewLanes) &&
         shape_.terms >= 2 * kernels_.lanes) {
       plan_.form = Form::Dot;
@@ -212,7 +214,8 @@ class Planner {
                         : std::max(height * static_cast<double>(width), 8.0) / 2 * rows / height;
     };
     const int64_t panelVectors = panel_ / kernels_.lanes, panels = vectors / panelVectors;
-    const double multiplying = isDot ? rows * (lanes + 1) / (2 * kernels_.lanes)
+    const auto passes = static_cast<double>(divideUp(laneCount, kMostDotColumns));
+    const double multiplying = isDot ? rows * (lanes + passes) / (2 * kernels_.lanes)
                                      : static_cast<double>(panels) * panelCycles(panelVectors) +
                                            panelCycles(vectors % panelVectors);
     const double supplying = lanes * supplyCycles(lanes_, plan_.packsLanes, !isDot) +

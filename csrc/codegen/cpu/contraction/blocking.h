@@ -111,7 +111,7 @@ struct Blocking {
   double cycles = 0;
 };
 
-// The rows that are packed at a time, where they need it.
+// The rows that are packed at a time where they need it, or that several passes of dots share.
 inline constexpr int64_t kPackedRows = 48;
 
 Blocking chooseBlocking(const ProductShape& shape, const MicroKernels& kernels, int threads);

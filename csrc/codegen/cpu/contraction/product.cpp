@@ -366,15 +366,15 @@ class Multiplication {
                      block.terms.size()};
       } else {
         // Later passes find a group of rows in the cache.
-        const int64_t count = passes.count > 1 ? kPackedRows : rest.size();
-        tile.rows = firstRowsOf(factor, rest.within({rest.begin, rest.begin + count}), block.terms);
+        const int64_t end = passes.count > 1 ? rest.begin + kPackedRows : rest.end;
+        tile.rows = firstRowsOf(factor, rest.within({rest.begin, end}), block.terms);
       }
       for (int64_t pass = 0; pass < passes.count; ++pass) {
-        const int64_t first = block.lanes.begin + passes[pass].begin, count = passes[pass].size();
-        for (int64_t i = 0; i < count; ++i)
+        const int64_t first = block.lanes.begin + passes[pass].begin, columns = passes[pass].size();
+        for (int64_t i = 0; i < columns; ++i)
           tile.columns[i] = lanes.at(first + i, block.terms.begin);
         tile.sums = sumAt(block, rest.begin, first);
-        reader.dot[count - 1](tile);
+        reader.dot[columns - 1](tile);
       }
     }
   }
