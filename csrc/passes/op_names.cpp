@@ -47,9 +47,12 @@ const std::vector<std::string>& knownNames() {
 
 std::string resolveOpName(std::string_view typed) {
   const size_t colons = typed.find("::");
-  const std::string dotted = colons == std::string::npos
-                                 ? str(typed)
-                                 : str(typed.substr(0, colons), ".", typed.substr(colons + 2));
+  std::string dotted = colons == std::string::npos
+                           ? str(typed)
+                           : str(typed.substr(0, colons), ".", typed.substr(colons + 2));
+  // A namespace alone matches no op. Without its prefix it would read back as a misspelling.
+  if (dotted.starts_with("torch.ops.") && std::ranges::count(dotted, '.') == 2) return dotted;
+
   std::string_view name = dotted;
   bool namesNamespace = dotted != typed || dropPrefix(name, "torch.ops.");
   for (const auto* prefix : {"torch.nn.functional.", "torch.", "F.", "aten.", "prims."}) {
