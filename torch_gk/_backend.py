@@ -23,7 +23,7 @@ from ._partition import partition
 from ._pregrad import Pregrad
 from ._program import CompiledGraph, Source
 from ._program import observe as observe
-from ._streams import compile_with_streams
+from ._streams import Streams
 from ._stride_tags import obey_stride_tags
 from ._transcribe import transcribe
 from ._verify import verified
@@ -65,6 +65,7 @@ def backend(
 class _GraphCompiler:
     options: Any
     pregrad: Pregrad
+    streams: Streams = dataclasses.field(default_factory=Streams)
 
     def partition(self, joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
         self.pregrad.before_partitioning(joint)
@@ -75,7 +76,7 @@ class _GraphCompiler:
         if phase == "forward":
             _decline_donations()
         obey_stride_tags(module)
-        return compile_with_streams(module, lambda: self._compile_or_warn(phase, module))
+        return self.streams.compile(phase, module, lambda: self._compile_or_warn(phase, module))
 
     def _compile_or_warn(self, phase: str, module: fx.GraphModule) -> Any:
         try:

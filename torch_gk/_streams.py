@@ -6,13 +6,16 @@ becomes a call, which has no result and is therefore a barrier that no op moves 
 
 import contextlib
 import contextvars
+import dataclasses
 import operator
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
+from torch._dynamo import graph_bytecode_inputs as external
+from torch._functorch._aot_autograd import runtime_wrappers
 
 Run = Callable[[list[Any]], Any]
 
@@ -24,23 +27,46 @@ def names_streams(graph: fx.Graph) -> bool:
     return any(_stream_of(node) is not None for node in graph.nodes)
 
 
-def compile_with_streams(module: fx.GraphModule, compile_graph: Callable[[], Run]) -> Run:
-    """Changes `module`, if it names streams, before `compile_graph` sees it."""
-    if not names_streams(module.graph):
-        return compile_graph()
-    _insert_switches(module.graph)
-    module.recompile()
-    return _restoring(compile_graph())
+@dataclasses.dataclass
+class Streams:
+    """Serves the graphs that AOTAutograd makes of one function."""
+
+    _forwards_objects: dict[int, Any] = dataclasses.field(default_factory=dict)
+
+    def compile(self, phase: str, module: fx.GraphModule, compile_graph: Callable[[], Run]) -> Run:
+        """Changes `module`, if it names streams, before `compile_graph` sees it."""
+        if not names_streams(module.graph):
+            return compile_graph()
+        # The user's waits order the forward alone. In eager, autograd adds the backward's.
+        _insert_switches(module.graph, waits=phase == "backward")
+        module.recompile()
+        run = _restoring(compile_graph())
+        if phase == "inference" or hasattr(runtime_wrappers, "_snapshot_external_objects"):
+            return run
+        return self._keeping_numbers(phase, run)
+
+    def _keeping_numbers(self, phase: str, run: Run) -> Run:
+        """Each compiled call renumbers Dynamo's objects, and older releases never restore them."""
+
+        def run_with_numbers(inputs: list[Any]) -> Any:
+            table: Any = external.index_to_external_object_weakref
+            if phase == "forward":
+                self._forwards_objects = {n: x for n in table if (x := table[n]()) is not None}
+            else:
+                table.update({n: weakref.ref(x) for n, x in self._forwards_objects.items()})
+            return run(inputs)
+
+        return run_with_numbers
 
 
-def _insert_switches(graph: fx.Graph) -> None:
+def _insert_switches(graph: fx.Graph, waits: bool) -> None:
     current = None
     shared: dict[tuple[fx.Node, int | None], None] = {}
     for node in filter(_may_launch, list(graph.nodes)):
         if _stream_of(node) != current:
             current = _stream_of(node)
             with graph.inserting_before(node):
-                graph.call_function(_switch_stream, (current,))
+                graph.call_function(_switch_stream, (current, waits))
         for operand in node.all_input_nodes:
             if _stream_of(operand) != current and _is_on_device(operand):
                 shared[operand, current] = None
@@ -75,12 +101,18 @@ def _is_on_device(node: fx.Node) -> bool:
 
 
 @fx.has_side_effect
-def _switch_stream(number: int | None) -> None:
+def _switch_stream(number: int | None, waits: bool = False) -> None:
+    """If it `waits`, what follows runs after all that went before, whatever its stream."""
     entered = _entered.get()
     entered.close()
-    if number is not None:
-        stream: Any = get_external_object_by_index(number)
-        entered.enter_context(stream)
+    if number is None:
+        return
+    stream: Any = external.get_external_object_by_index(number)
+    if waits:
+        callers = torch.accelerator.current_stream(stream.device)
+        stream.wait_stream(callers)
+        entered.callback(callers.wait_stream, stream)
+    entered.enter_context(stream)
 
 
 @fx.has_side_effect

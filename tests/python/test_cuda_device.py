@@ -26,7 +26,6 @@ from cuda_support import (
     wait_for_compiles,
 )
 from support import Compiled, check, program, run_python
-from torch._inductor.analysis import device_info
 
 import torch_gk
 from torch_gk._extension import extension
@@ -84,9 +83,8 @@ def test_work_stays_on_the_stream_that_the_function_names(options):
 @pytest.mark.parametrize("trains", [False, True])
 def test_streams_fork_and_join_inside_a_function(trains, monkeypatch):
     if stand_in.IS_ACTIVE:
-        # AOTAutograd places a backward's frees by the GPU's data sheet, and has none for this one.
-        sheets = device_info._device_mapping
-        monkeypatch.setitem(sheets, torch.cuda.get_device_name(), sheets["NVIDIA H100"])
+        # AOTAutograd places a backward's frees by the memory's speed, and this GPU states none.
+        monkeypatch.setattr("triton.testing.get_dram_gbps", lambda *_: 3350)
 
     def fn(x):
         shared = x.sin() * 2
@@ -100,11 +98,45 @@ def test_streams_fork_and_join_inside_a_function(trains, monkeypatch):
         joined.wait()
         return ahead + aside
 
-    side, forked, joined = torch.cuda.Stream(), torch.cuda.Event(), torch.cuda.Event()
+    # Under any backend, torch 2.11 refuses a torch.cuda.Event here.
+    side, forked, joined = torch.cuda.Stream(), torch.Event(), torch.Event()
     compiled = Compiled(fn)
     for _ in range(2):
         compiled.assert_matches_eager(randn(300, requires_grad=trains), rtol=1e-4, atol=1e-3)
     compiled.assert_fused(["call", "record_event", "wait_event", "sync_dealloc"])
+
+
+def sine_on(stream):
+    def fn(x):
+        with torch.cuda.stream(stream):
+            return x.sin()
+
+    return Compiled(fn)
+
+
+def test_a_backward_on_another_stream_is_in_order_with_its_caller():
+    x, gradient, side = randn(64, requires_grad=True), randn(64), torch.cuda.Stream()
+    compiled = sine_on(side)
+    for scale in 2, 3, 4:
+        torch.cuda.synchronize()
+        y = compiled(x)
+        torch.cuda.synchronize()
+        hold_up_stream()
+        (got,) = torch.autograd.grad(y, x, gradient.fill_(scale))
+        if scale % 2:
+            side.synchronize()
+        assert_close(got.clone(), x.cos() * scale)
+    compiled.assert_fused(["call"])
+
+
+def test_a_backward_finds_its_streams_after_another_function_has_run():
+    x, compiled = randn(64, requires_grad=True), sine_on(torch.cuda.Stream())
+    torch.cuda.synchronize()
+    y = compiled(x)
+    torch.cuda.synchronize()
+    check(lambda x: x + 1, x.detach())
+    assert_close(torch.autograd.grad(y.sum(), x)[0], x.cos())
+    compiled.assert_fused(["call"])
 
 
 def test_each_stream_draws_its_own_seeds():
