@@ -32,6 +32,7 @@ class Streams:
     """Serves the graphs that AOTAutograd makes of one function."""
 
     _forwards_objects: dict[int, Any] = dataclasses.field(default_factory=dict)
+    _forwards_streams: set[torch.Stream] = dataclasses.field(default_factory=set)
 
     def compile(self, phase: str, module: fx.GraphModule, compile_graph: Callable[[], Run]) -> Run:
         """Changes `module`, if it names streams, before `compile_graph` sees it."""
@@ -52,8 +53,12 @@ class Streams:
             table: Any = external.index_to_external_object_weakref
             if phase == "forward":
                 self._forwards_objects = {n: x for n in table if (x := table[n]()) is not None}
+                self._forwards_streams.update(filter(_queues, self._forwards_objects.values()))
             else:
                 table.update({n: weakref.ref(x) for n, x in self._forwards_objects.items()})
+                # These are the latest forward's, and this backward's may have had other streams.
+                for stream in list(self._forwards_streams):
+                    torch.accelerator.current_stream(stream.device).wait_stream(stream)
             return run(inputs)
 
         return run_with_numbers
@@ -70,6 +75,9 @@ def _insert_switches(graph: fx.Graph, waits: bool) -> None:
         for operand in node.all_input_nodes:
             if _stream_of(operand) != current and _is_on_device(operand):
                 shared[operand, current] = None
+    for result in graph.output_node().all_input_nodes if waits else ():
+        if _stream_of(result) is not None and _is_on_device(result):
+            shared[result, None] = None
     with graph.inserting_before(graph.output_node()):
         graph.call_function(_finish, (list(shared),))
 
@@ -91,6 +99,10 @@ def _stream_of(node: fx.Node) -> int | None:
     return None if node.op == "placeholder" else node.meta.get("custom", {}).get("stream")
 
 
+def _queues(value: object) -> bool:
+    return isinstance(value, torch.Stream) and value.device.type != "cpu"
+
+
 def _may_launch(node: fx.Node) -> bool:
     return node.op == "call_function" and node.target is not operator.getitem
 
@@ -108,7 +120,7 @@ def _switch_stream(number: int | None, waits: bool = False) -> None:
     if number is None:
         return
     stream: Any = external.get_external_object_by_index(number)
-    if waits:
+    if waits and _queues(stream):
         callers = torch.accelerator.current_stream(stream.device)
         stream.wait_stream(callers)
         entered.callback(callers.wait_stream, stream)

@@ -50,21 +50,20 @@ std::string resolveOpName(std::string_view typed) {
   std::string dotted = colons == std::string::npos
                            ? str(typed)
                            : str(typed.substr(0, colons), ".", typed.substr(colons + 2));
-  // A namespace alone matches no op. Without its prefix it would read back as a misspelling.
-  if (dotted.starts_with("torch.ops.") && std::ranges::count(dotted, '.') == 2) return dotted;
-
   std::string_view name = dotted;
   bool namesNamespace = dotted != typed || dropPrefix(name, "torch.ops.");
   for (const auto* prefix : {"torch.nn.functional.", "torch.", "F.", "aten.", "prims."}) {
     if (dropPrefix(name, prefix)) namesNamespace = false;
   }
-  if (namesNamespace) return flagNameOf(name);
+  if (namesNamespace && name.find('.') != name.npos) return flagNameOf(name);
 
   const auto* alias = std::ranges::find(kMindSporeNames, name, &Alias::first);
   if (alias != std::end(kMindSporeNames)) return std::string(alias->second);
   const std::string wanted = looseForm(flagNameOf(str("aten.", name)));
   const auto known = std::ranges::find(knownNames(), wanted, looseForm);
   if (known != knownNames().end()) return *known;
+  // A namespace alone matches no op. Without its prefix it would read back as a misspelling.
+  if (dotted.starts_with("torch.ops.") && std::ranges::count(dotted, '.') == 2) return dotted;
 
   std::vector<std::string> suggestions = knownNames();
   std::ranges::move(flagSynonyms(), std::back_inserter(suggestions));

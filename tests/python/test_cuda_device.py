@@ -139,6 +139,33 @@ def test_a_backward_finds_its_streams_after_another_function_has_run():
     compiled.assert_fused(["call"])
 
 
+def test_a_backward_waits_for_its_own_forward_of_several():
+    def fn(x, stream):
+        with torch.cuda.stream(stream):
+            return x.cumsum(0).tanh()
+
+    x, gradient, compiled = randn(64, requires_grad=True), randn(64), Compiled(fn)
+    first, second = torch.cuda.Stream(), torch.cuda.Stream()
+    for _ in range(2):
+        (want,) = torch.autograd.grad(x.cumsum(0).tanh(), x, gradient.neg_())
+        torch.cuda.synchronize()
+        with torch.cuda.stream(first):
+            hold_up_stream()
+        y, _ = compiled(x, first), compiled(x, second)
+        assert_close(torch.autograd.grad(y, x, gradient)[0], want)
+    compiled.assert_fused(["call"])
+
+
+def test_a_backward_runs_under_the_cpus_stream():
+    def fn(x):
+        with stream:
+            return x.sin()
+
+    stream, compiled = torch.Stream(device="cpu"), Compiled(fn)
+    compiled.assert_matches_eager(torch.randn(64, requires_grad=True))
+    compiled.assert_fused(["call"])
+
+
 def test_each_stream_draws_its_own_seeds():
     def fn(x):
         with torch.cuda.stream(side):

@@ -75,6 +75,7 @@ TEST(OpNames, AreUnderstoodAsPeopleTypeThem) {
                             "torch.tanh", "aten.tanh.default", "tanh_", "_foreach_tanh"}) {
     EXPECT_EQ(resolveOpName(typed), "tanh") << typed;
   }
+  EXPECT_EQ(resolveOpName("torch.ops.tanh"), "tanh");
   EXPECT_EQ(resolveOpName("ReduceSum"), "sum");
   EXPECT_EQ(resolveOpName("Select"), "where");
   EXPECT_EQ(resolveOpName("select"), "select");
