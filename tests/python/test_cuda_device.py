@@ -98,8 +98,9 @@ def test_streams_fork_and_join_inside_a_function(trains, monkeypatch):
         joined.wait()
         return ahead + aside
 
-    # Under any backend, torch 2.11 refuses a torch.cuda.Event here.
-    side, forked, joined = torch.cuda.Stream(), torch.Event(), torch.Event()
+    # Under any backend, torch 2.11 refuses a torch.cuda.Event here, and 2.16 takes one.
+    event = torch.cuda.Event if torch.__version__ >= "2.16" else torch.Event
+    side, forked, joined = torch.cuda.Stream(), event(), event()
     compiled = Compiled(fn)
     for _ in range(2):
         compiled.assert_matches_eager(randn(300, requires_grad=trains), rtol=1e-4, atol=1e-3)

@@ -71,11 +71,11 @@ TEST(Flags, TextIsCanonicalAndParsesBack) {
 }
 
 TEST(OpNames, AreUnderstoodAsPeopleTypeThem) {
-  for (const char* typed : {"tanh", "aten.tanh", "aten::tanh", "torch.ops.aten.tanh", "Tanh",
-                            "torch.tanh", "aten.tanh.default", "tanh_", "_foreach_tanh"}) {
+  for (const char* typed :
+       {"tanh", "aten.tanh", "aten::tanh", "torch.ops.aten.tanh", "Tanh", "torch.tanh",
+        "aten.tanh.default", "tanh_", "_foreach_tanh", "torch.ops.tanh"}) {
     EXPECT_EQ(resolveOpName(typed), "tanh") << typed;
   }
-  EXPECT_EQ(resolveOpName("torch.ops.tanh"), "tanh");
   EXPECT_EQ(resolveOpName("ReduceSum"), "sum");
   EXPECT_EQ(resolveOpName("Select"), "where");
   EXPECT_EQ(resolveOpName("select"), "select");
